@@ -29,7 +29,7 @@ pub enum Stage {
     Parallel,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Agents {
     /// The stages of each agent. The first is the root, and each may start the next.
     pub levels: Vec<Vec<Stage>>,

@@ -66,7 +66,7 @@ impl Calls {
             world.history.lock().undos.entry(path.clone()).or_default().push(work.to_string());
         }
         world.expect(!call.at_most_once || starts == 1, || format!("{work} is atMostOnce, and started twice"));
-        world.trace(format!("call {} of depth {}", call.id(), path.depth()));
+        world.trace(format_args!("call {} of depth {}", call.id(), path.depth()));
     }
 }
 

@@ -71,7 +71,7 @@ impl Clients {
         let client = self.by_id.get_mut(&id).unwrap();
         let has_undos = !world.agents.undos(usize::MAX).is_empty();
         let action = if has_undos && world.roll(6) == 0 { 0 } else { world.roll(60) };
-        world.trace(format!("action {action} on {id}"));
+        world.trace(format_args!("action {action} on {id}"));
         match action {
             0..=1 => {
                 client.cancel.get_or_insert(false);

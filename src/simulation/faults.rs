@@ -37,7 +37,10 @@ impl Faults {
     /// Cuts the process off for less than its lease, for more, or for longer than it goes on trying.
     fn cut_off(&self) {
         self.world.note("a node is cut off");
-        *self.cut_off_until.lock() = Instant::now() + Duration::from_millis(self.world.pick(&[700, 2600, 7000]));
+        let length = Duration::from_millis(self.world.pick(&[700, 2600, 7000]));
+        *self.cut_off_until.lock() = Instant::now() + length;
+        let cuts_end = &mut *self.world.cuts_end.lock();
+        *cuts_end = (*cuts_end).max(self.world.elapsed() + length);
     }
 
     async fn stop_if_killed(&self) {
@@ -89,7 +92,7 @@ impl Store for Faults {
         }
         // A fault strikes before the group, after it, or anywhere between two of its commits.
         let cut = world.is_unlucky(1).then(|| world.roll(commits.len() as u64 + 1) as usize);
-        world.trace(format!("{} commits, cut at {cut:?}", commits.len()));
+        world.trace(format_args!("{} commits, cut at {cut:?}", commits.len()));
         let verdicts = commits.into_iter().take(cut.unwrap_or(usize::MAX)).map(|commit| self.apply(commit)).collect();
         if cut.is_some() {
             if world.roll(3) == 0 {
@@ -126,7 +129,7 @@ impl Network for Faults {
     }
 
     fn write(&self, writes: Vec<Write>, has_lease: &dyn Fn(&str) -> bool) {
-        self.world.trace(format!("{} writes", writes.len()));
+        self.world.trace(format_args!("{} writes", writes.len()));
         self.world.write(writes, has_lease);
         // The moments just after a commit are those that are hardest to get right.
         if self.world.is_unlucky(6) {

@@ -14,12 +14,12 @@ mod faults;
 mod limits;
 mod nodes;
 mod schedules;
+mod search;
 mod workers;
 mod world;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,12 +27,13 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::clients::Clients;
 use self::nodes::Nodes;
+use self::search::{search, seeds};
 use self::world::{History, World};
 use crate::machine::data::duration::Millis;
 use crate::store::simulated::Database;
 
-/// Long enough for a node that is cut off to be back, and for the trees of a dead one to be adopted.
-const HEALING_TIME: Duration = Duration::from_secs(12);
+/// Long enough for the trees of a dead node to be adopted, or for the last children of an ended run to end.
+const SETTLING_TIME: Duration = Duration::from_secs(5);
 
 struct Simulation {
     world: Arc<World>,
@@ -105,7 +106,7 @@ impl Simulation {
         self.world.expect(is_prompt, || "a request found no owner".to_owned());
         if let Some(Some(Err(error))) = outcome {
             assert!(error.code() != "damaged", "{error}");
-            self.world.trace(format!("refused as {}", error.code()));
+            self.world.trace(format_args!("refused as {}", error.code()));
         }
         let longest = if self.world.roll(10) == 0 { 3000 } else { 20 };
         self.world.delay(longest).await;
@@ -119,7 +120,10 @@ impl Simulation {
         *world.fault_rate.lock() = 0;
         world.note("the faults stop");
         nodes.any().await;
-        sleep(HEALING_TIME).await;
+        // Nodes poll while they idle, which is dear, so only some seeds wait for longer than they must.
+        let is_patient = world.roll(8) == 0;
+        let cut_left = world.cuts_end.lock().saturating_sub(world.elapsed());
+        sleep(cut_left + SETTLING_TIME * if is_patient { 3 } else { 1 }).await;
         let coordinator = nodes.any().await.coordinator;
         assert_eq!(world.history.lock().broken_promises, [""; 0]);
         for id in Vec::from_iter(self.clients.by_id.keys().cloned()) {
@@ -127,7 +131,12 @@ impl Simulation {
                 checks::finish(world, &coordinator, &run).await;
             }
         }
-        sleep(Duration::from_secs(5)).await;
+        for _ in 0..SETTLING_TIME.as_secs() {
+            sleep(Duration::from_secs(1)).await;
+            if !is_patient && checks::unfinished_work(world).await.is_empty() {
+                break;
+            }
+        }
         checks::check_runs(world, &coordinator, &self.clients).await;
         checks::check_keys(world);
         checks::check_store(world, &coordinator).await;
@@ -136,41 +145,34 @@ impl Simulation {
     }
 }
 
-/// Runs a seed, and says whether it passed and what happened in it.
-fn simulate(seed: u64) -> (bool, History) {
-    let world = Arc::new(World::new(seed));
-    let passed = catch_unwind(AssertUnwindSafe(|| Simulation::new(world.clone()).run())).is_ok();
+/// Runs a seed, and gives what happened in it.
+fn simulate(seed: u64, is_traced: bool) -> History {
+    let mut world = World::new(seed);
+    world.is_traced = is_traced;
+    let world = Arc::new(world);
+    let outcome = catch_unwind(AssertUnwindSafe(|| Simulation::new(world.clone()).run()));
     let history = std::mem::take(&mut *world.history.lock());
-    if !passed {
-        println!("seed {seed} fails, with {:?} and {:?}", world.agents, history.broken_promises);
+    if let Err(panic) = outcome {
+        history.print_trace();
+        println!("{:?}, and the broken promises {:?}", world.agents, history.broken_promises);
+        resume_unwind(panic);
     }
-    (passed, history)
-}
-
-fn seeds() -> Range<u64> {
-    let seeds = std::env::var("DORMOUSE_SEEDS").unwrap_or_else(|_| "0..150".to_owned());
-    let (first, end) = seeds.split_once("..").expect("DORMOUSE_SEEDS is FIRST..END");
-    first.parse().unwrap()..end.parse().unwrap()
+    history
 }
 
 #[test]
 fn every_promise_holds_through_faults() {
-    let (mut failed, mut counts) = (Vec::new(), BTreeMap::<_, u64>::new());
-    for seed in seeds() {
-        let (passed, history) = simulate(seed);
-        if !passed {
-            failed.push(seed);
-        }
-        if seeds().count() == 1 {
-            println!("{}", history.trace.join("\n"));
-        }
+    let (seeds, mut counts) = (seeds(0..150), BTreeMap::<_, u64>::new());
+    let seed_count = seeds.end - seeds.start;
+    search(seeds, |seed| {
+        let history = simulate(seed, seed_count == 1);
+        history.print_trace();
         for (event, count) in history.counts {
             *counts.entry(event).or_default() += count;
         }
-    }
+    });
     println!("{counts:#?}");
-    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
-    if seeds().count() >= 100 {
+    if seed_count >= 100 {
         for event in [
             "a node is cut off",
             "an actor panics",
@@ -192,7 +194,8 @@ fn every_promise_holds_through_faults() {
 #[test]
 fn a_seed_repeats_exactly() {
     for seed in 0..15 {
-        let (first, second) = (simulate(seed).1.trace, simulate(seed).1.trace);
+        let (first, second) = (simulate(seed, true).trace, simulate(seed, true).trace);
+        assert!(!first.is_empty());
         assert_eq!(first.iter().zip(&second).find(|(first, second)| first != second), None, "seed {seed}");
     }
 }

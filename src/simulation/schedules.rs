@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 use tokio::time::{Instant, sleep};
 
 use super::faults::Faults;
-use super::seeds;
+use super::search::{search, seeds};
 use super::world::World;
 use crate::machine::data::duration::Millis;
 use crate::machine::definition::schedule::spell;
@@ -183,11 +183,11 @@ async fn simulate(seed: u64) {
 
 #[test]
 fn each_time_has_one_run_through_crashes_races_and_clock_jumps() {
-    // A seed here covers minutes, so the usual range is thinned out.
-    for seed in seeds().step_by(if seeds().count() == 150 { 4 } else { 1 }) {
+    // A seed here covers minutes, so the usual range is short.
+    search(seeds(0..40), |seed| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         runtime.block_on(simulate(seed));
-    }
+    });
 }
 
 /// A clock that moves only when it is set.

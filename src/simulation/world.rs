@@ -1,6 +1,7 @@
 //! All that outlives a crash: the disk, the dice, the clock, and the record of what has happened.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -21,16 +22,21 @@ use crate::store::{Commit, MemoryStore, Store, Verdict, Write};
 /// One fewer than would fail a run as `crashed`.
 const MAX_PANICS_PER_RUN: u32 = 2;
 
+type LazyManifest = LazyLock<Manifest, Box<dyn FnOnce() -> Manifest + Send>>;
+
 pub struct World {
     pub agents: Agents,
-    pub manifest: Manifest,
-    pub upgraded: LazyLock<Manifest, Box<dyn FnOnce() -> Manifest + Send>>,
+    pub manifest: LazyManifest,
+    pub upgraded: LazyManifest,
     pub disk: MemoryStore,
     pub rng: Mutex<fastrand::Rng>,
     /// Out of 100 commits. It drops to 0 when the world heals.
     pub fault_rate: Mutex<u8>,
     /// The time that had passed when this life began, and the instant at which it did.
     clock: Mutex<(Duration, Option<Instant>)>,
+    /// The time since the world began at which the last node that was cut off is back.
+    pub cuts_end: Mutex<Duration>,
+    pub is_traced: bool,
     pub history: Mutex<History>,
 }
 
@@ -55,20 +61,33 @@ pub struct History {
     pub trace: Vec<String>,
 }
 
+impl History {
+    pub fn print_trace(&self) {
+        for line in &self.trace {
+            println!("{line}");
+        }
+    }
+}
+
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut agents = Agents::random(&mut rng);
         agents.has_workers = agents.limits.is_none() && seed % 2 == 1;
-        let [first, upgraded] = [false, true].map(|upgraded| agents.manifest(upgraded).to_string());
+        let [manifest, upgraded] = [false, true].map(|upgraded| {
+            let agents = agents.clone();
+            LazyManifest::new(Box::new(move || Manifest::parse(&agents.manifest(upgraded).to_string()).unwrap()))
+        });
         Self {
-            manifest: Manifest::parse(&first).unwrap(),
-            upgraded: LazyLock::new(Box::new(move || Manifest::parse(&upgraded).unwrap())),
+            manifest,
+            upgraded,
             agents,
             disk: MemoryStore::new(),
             fault_rate: Mutex::new(*rng.choice(&[0, 5, 15, 40]).unwrap()),
             rng: rng.into(),
             clock: Mutex::default(),
+            cuts_end: Mutex::default(),
+            is_traced: false,
             history: Mutex::default(),
         }
     }
@@ -123,13 +142,15 @@ impl World {
     }
 
     pub fn note(&self, event: &'static str) {
-        self.trace(event.to_owned());
+        self.trace(event);
         *self.history.lock().counts.entry(event).or_default() += 1;
     }
 
-    pub fn trace(&self, line: String) {
-        let line = format!("{:?} {line}", self.elapsed());
-        self.history.lock().trace.push(line);
+    pub fn trace(&self, line: impl Display) {
+        if self.is_traced {
+            let line = format!("{:?} {line}", self.elapsed());
+            self.history.lock().trace.push(line);
+        }
     }
 
     /// Checks a run's state after a step that is not yet recorded, and now and then makes its actor panic there.
