@@ -42,6 +42,8 @@ struct Simulation {
     clients: Clients,
     actions_left: u64,
     origin: Millis,
+    /// The latest time of day that an earlier life has seen.
+    latest: Millis,
 }
 
 impl Simulation {
@@ -53,12 +55,18 @@ impl Simulation {
             clients: Clients::new(world.clone()),
             actions_left: 5 + world.roll(25),
             origin: 1_000_000_000,
+            latest: 0,
             world,
         }
     }
 
+    fn now(&self) -> Millis {
+        self.origin + self.world.elapsed().as_millis() as Millis
+    }
+
     fn run(mut self) {
         while !self.live() {
+            self.latest = self.latest.max(self.now());
             let jump: Millis = self.world.pick(&[0, 0, 30, 86_400_000, -3000, -9000]);
             self.origin += jump;
             self.world.history.lock().limits.skipped += Duration::from_millis(jump.max(0).unsigned_abs());
@@ -139,6 +147,8 @@ impl Simulation {
         }
         checks::check_runs(world, &coordinator, &self.clients).await;
         checks::check_keys(world);
+        // If the clock was set back, some runs have ended in the future, and are too young to prune.
+        sleep(Duration::from_millis((self.latest - self.now()).max(0).unsigned_abs())).await;
         checks::check_store(world, &coordinator).await;
         let panics: u32 = world.history.lock().panics.values().sum();
         assert!(coordinator.stats().restarts <= panics.into(), "an actor panicked by itself");
