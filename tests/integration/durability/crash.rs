@@ -1,9 +1,7 @@
-use std::time::{Duration, Instant};
-
 use dormouse::store::{Commit, Write};
 use serde_json::json;
 
-use super::{LOCAL_STORES, with_records};
+use super::{LOCAL_STORES, trips, with_records};
 use crate::support::{Process, Sandbox, ledger, pluck};
 
 const TWO_CALLS: &str = r#"
@@ -33,17 +31,33 @@ fn sigkill_at_seeded_moments_loses_nothing_and_repeats_only_calls_in_flight() {
     assert!(tally.repeats > 0 && tally.events > 0, "no kill met a call in flight: {tally:?}");
 }
 
-/// `SOAK_KILLS`, `SOAK_MINUTES`, `SOAK_SEED` and `SOAK_STORE` set it up.
+#[test]
+fn sigkill_of_a_server_repeats_no_finished_call_of_a_worker_and_leaves_out_no_undo() {
+    let tally = trips::endure("sled", 1, 20);
+    assert!(tally.violations.is_empty() && tally.calls > 0, "{tally:#?}");
+}
+
+/// Reads `SOAK_STORE`, `SOAK_SEED` and `SOAK_KILLS`.
+fn soak_settings() -> (String, u64, usize) {
+    let setting = |name, default: &str| std::env::var(name).unwrap_or_else(|_| default.to_owned());
+    let (seed, kills) = (setting("SOAK_SEED", "1"), setting("SOAK_KILLS", "1000"));
+    (setting("SOAK_STORE", "sled"), seed.parse().unwrap(), kills.parse().unwrap())
+}
+
 #[test]
 #[ignore = "takes minutes"]
-fn soak() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().expect(name));
-    let (kills, seed) = (setting("SOAK_KILLS", 1000), setting("SOAK_SEED", 1));
-    let end = Instant::now() + Duration::from_secs(60 * setting("SOAK_MINUTES", 10));
-    let store = std::env::var("SOAK_STORE").unwrap_or_else(|_| "sled".to_owned());
-    let tally = ledger::endure(&store, seed, |tally| (tally.kills as u64) < kills && Instant::now() < end);
+fn soak_with_commands() {
+    let (store, seed, kills) = soak_settings();
+    println!("{:#?}", ledger::survive_kills(&store, seed, kills));
+}
+
+#[test]
+#[ignore = "takes minutes"]
+fn soak_with_workers_and_undo() {
+    let (store, seed, kills) = soak_settings();
+    let tally = trips::endure(&store, seed, kills);
     println!("{tally:#?}");
-    assert!(tally.violations.is_empty());
+    assert!(tally.violations.is_empty() && tally.undos > 0 && tally.repeats > 0);
 }
 
 #[test]

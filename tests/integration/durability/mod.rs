@@ -8,6 +8,7 @@ mod graphs;
 mod recovery;
 mod timers;
 mod tools;
+mod trips;
 
 use dormouse::store::{self, Scan, Store};
 

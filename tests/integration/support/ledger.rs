@@ -91,7 +91,7 @@ pub fn survive_kills(store: &str, seed: u64, kills: usize) -> Tally {
 }
 
 /// Goes on killing while `more` holds, and then lets the last run finish.
-pub fn endure(store: &str, seed: u64, more: impl Fn(&Tally) -> bool) -> Tally {
+fn endure(store: &str, seed: u64, more: impl Fn(&Tally) -> bool) -> Tally {
     let (sandbox, inbox) = (Sandbox::with_store(store), format!("inbox-{seed}"));
     sandbox.write("m.yaml", MANIFEST);
     sandbox.json(&["run", "m.yaml", "--agent", "inbox", "--id", &inbox]);

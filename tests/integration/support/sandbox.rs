@@ -2,15 +2,18 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Finished, Process};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_dormouse");
+/// The binary that was built with the tests, unless `DORMOUSE_TEST_BINARY` gives the absolute path of another.
+static BINARY: LazyLock<PathBuf> =
+    LazyLock::new(|| std::env::var_os("DORMOUSE_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_dormouse").into()).into());
 
 /// The folder is removed when this is dropped.
 pub struct Sandbox {
@@ -54,7 +57,7 @@ impl Sandbox {
 
     /// Any program, in the folder. Its environment holds only the store, and a `PATH` that finds the binary.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
-        let binaries = Path::new(BINARY).parent().unwrap().display();
+        let binaries = BINARY.parent().unwrap().display();
         let mut command = Command::new(program);
         command.current_dir(&self.folder).env_clear();
         command.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
@@ -64,7 +67,7 @@ impl Sandbox {
 
     /// The binary with these arguments, for a test that needs to change more.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = self.program(BINARY);
+        let mut command = self.program(&*BINARY);
         command.args(args);
         command
     }

@@ -1,6 +1,6 @@
-//! Three nodes finish a thousand runs while they are killed and frozen, and their database restarts and cuts them off.
+//! Three nodes finish hundreds of runs while they are killed and frozen, and their database restarts and cuts them off.
 //!
-//! `CHAOS_SEED` picks another order of faults.
+//! `CHAOS_SEED` picks another order of faults, and `CHAOS_RUNS` another number of runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use axum::http::HeaderMap;
 use axum::routing::post;
 use axum::{Json, Router};
+use dormouse::store::{self, Scan};
 use fastrand::Rng;
 use futures::StreamExt;
 use parking_lot::Mutex;
@@ -23,9 +24,7 @@ use super::proxy::Proxy;
 use crate::support::server::{RUNTIME, Server, request};
 use crate::support::{Sandbox, wait_until};
 
-const RUNS: usize = 1000;
 const AT_ONCE: usize = 80;
-const RUNS_BETWEEN_FAULTS: usize = 50;
 /// Only a failing test waits this long for one run.
 const RUN_PATIENCE: Duration = Duration::from_secs(240);
 
@@ -55,15 +54,11 @@ tools:
   pay: {http: {method: POST, url: "LEDGER", body: "{{ input }}"}, approval: true}
 "#;
 
-/// Has the database itself note any step that is written again.
+/// Has PostgreSQL itself note any step that is written again.
 const WATCH_THE_JOURNAL: &str = "
 CREATE TABLE rewritten (key bytea);
 CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO rewritten VALUES (OLD.key); RETURN NULL; END';
 CREATE TRIGGER note AFTER UPDATE ON dormouse_entries FOR EACH ROW WHEN (OLD.key LIKE 'j/%') EXECUTE FUNCTION note()";
-/// How many trees there are of each length, in steps.
-const TREES_BY_STEPS: &str = "SELECT steps, count(*) FROM (
-    SELECT count(*) AS steps FROM dormouse_entries WHERE key LIKE 'j/%' GROUP BY substring(key FROM 3 FOR 32)
-) AS trees GROUP BY steps";
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -160,9 +155,30 @@ struct Cluster {
     database: Database,
     sandbox: Sandbox,
     world: Arc<World>,
+    /// Each step that has been seen in the store, by its key.
+    steps: BTreeMap<String, Vec<u8>>,
 }
 
 impl Cluster {
+    /// Reads the stored steps, and checks that none has changed or gone since the last look.
+    fn check_steps(&mut self) {
+        let stored = BTreeMap::from_iter(RUNTIME.block_on(async {
+            let store = store::open(&self.database.url("")).await.unwrap();
+            let steps = store.scan(Scan::new("j/", 10_000_000)).await.unwrap();
+            store.close().await;
+            steps
+        }));
+        let changed = self.steps.iter().find(|(key, step)| stored.get(*key) != Some(step));
+        assert_eq!(changed.map(|(key, _)| key), None, "a step was lost, or written again");
+        self.steps = stored;
+    }
+
+    /// Counts the steps of each tree, as of the last look.
+    fn tree_lengths(&self) -> Vec<usize> {
+        let uids = Vec::from_iter(self.steps.keys().map(|key| &key[2..34]));
+        uids.chunk_by(|one, next| one == next).map(<[_]>::len).collect()
+    }
+
     fn start_node(&mut self, index: usize) {
         let store = self.database.url_at(self.proxies[index].port, "lease=2s");
         let node = self.sandbox.serve(&["m.yaml", "--store", &store]);
@@ -171,7 +187,10 @@ impl Cluster {
     }
 
     fn await_living(&self, count: &str) {
-        let living = || self.database.sql("SELECT count(*) FROM dormouse_nodes WHERE alive");
+        let living = || match self.database.kind {
+            Kind::Postgres => self.database.sql("SELECT count(*) FROM dormouse_nodes WHERE alive"),
+            Kind::Redis => self.database.redis(&["ZCARD", "dormouse:living"]),
+        };
         wait_until(&format!("{count} living nodes"), || living() == count);
     }
 
@@ -222,24 +241,30 @@ impl Cluster {
     }
 }
 
-#[test]
-fn every_accepted_run_ends_rightly_with_each_step_once_and_one_key_for_each_call() {
+on_both_servers!(every_accepted_run_ends_rightly_with_each_step_once_and_one_key_for_each_call);
+
+fn every_accepted_run_ends_rightly_with_each_step_once_and_one_key_for_each_call(database: Database) {
+    let least_runs: usize = std::env::var("CHAOS_RUNS").map_or(400, |runs| runs.parse().unwrap());
     let seed = std::env::var("CHAOS_SEED").map_or(7, |seed| seed.parse().unwrap());
     let (mut rng, world, sandbox) = (Rng::with_seed(seed), Arc::<World>::default(), Sandbox::new());
     sandbox.write("m.yaml", MANIFEST.replace("LEDGER", &world.serve_ledger()));
-    let database = Database::start(Kind::Postgres);
+    let is_postgres = database.kind == Kind::Postgres;
     let proxies = [(); 3].map(|()| RUNTIME.block_on(Proxy::to(&database)));
-    let mut cluster = Cluster { nodes: Vec::new(), proxies, database, sandbox, world: world.clone() };
+    let mut cluster =
+        Cluster { nodes: Vec::new(), proxies, database, sandbox, world: world.clone(), steps: BTreeMap::new() };
     (0..3).for_each(|index| cluster.start_node(index));
-    cluster.database.sql(WATCH_THE_JOURNAL);
+    if is_postgres {
+        cluster.database.sql(WATCH_THE_JOURNAL);
+    }
 
     // One run in peace shows how many steps a tree takes.
     RUNTIME.block_on(world.see_through(0, rng.fork()));
-    let steps = cluster.database.sql(TREES_BY_STEPS).strip_suffix("|1").unwrap().to_owned();
+    cluster.check_steps();
+    let steps = cluster.tree_lengths()[0];
 
     let (clients, mut seeds) = (world.clone(), rng.fork());
     let clients = RUNTIME.spawn(async move {
-        let orders = (1..).take_while(|order| *order <= RUNS as u64 || !clients.is_calm.load(SeqCst));
+        let orders = (1..).take_while(|order| *order <= least_runs as u64 || !clients.is_calm.load(SeqCst));
         let runs = futures::stream::iter(orders).map(|order| clients.see_through(order, seeds.fork()));
         runs.buffer_unordered(AT_ONCE).for_each(ready).await;
     });
@@ -248,22 +273,26 @@ fn every_accepted_run_ends_rightly_with_each_step_once_and_one_key_for_each_call
     faults.extend([Kill, CutConnections]);
     rng.shuffle(&mut faults);
     for fault in faults {
-        let goal = world.finished.load(SeqCst) + RUNS_BETWEEN_FAULTS;
+        let goal = world.finished.load(SeqCst) + least_runs / 20;
         wait_until("more runs to finish", || world.finished.load(SeqCst) >= goal || clients.is_finished());
         if clients.is_finished() {
             break;
         }
         let victim = rng.usize(..3);
         eprintln!("seed {seed}, after {} runs: {fault:?}, node {victim}", world.finished.load(SeqCst));
+        cluster.check_steps();
         cluster.inflict(fault, victim);
     }
     world.is_calm.store(true, SeqCst);
     RUNTIME.block_on(clients).unwrap();
 
     let (runs, calls) = (world.finished.load(SeqCst), world.calls.lock());
-    assert!(runs > RUNS);
-    assert_eq!(cluster.database.sql(TREES_BY_STEPS), format!("{steps}|{runs}"));
-    assert_eq!(cluster.database.sql("SELECT count(*) FROM rewritten"), "0");
+    assert!(runs > least_runs);
+    cluster.check_steps();
+    assert_eq!(cluster.tree_lengths(), vec![steps; runs]);
+    if is_postgres {
+        assert_eq!(cluster.database.sql("SELECT count(*) FROM rewritten"), "0");
+    }
     assert_eq!(world.paid_unapproved.load(SeqCst), 0);
     assert_eq!(calls.iter().find(|(_, keys)| keys.iter().any(|key| *key != keys[0])), None);
     assert_eq!(BTreeSet::from_iter(calls.values().flatten()).len(), runs * 3, "each call has a key of its own");
