@@ -1,8 +1,17 @@
-# The agents whose runs the frozen stores hold. The task `work` gives its input back.
-actors: {work: {}}
+# The agents whose runs the frozen stores hold. Each task gives its input back.
+actors:
+  work: {}
+  narrow: {concurrency: {limit: 1}}
+  rare: {rate: {requests: 1/10s}}
 tools:
   pay: {command: [sleep, "600"], atMostOnce: true}
   confirm: {command: [cat], approval: true}
+  memory: {bind: {space: "{{ run.labels.customer }}"}}
+  near: {worker: near}
+  far: {worker: far}
+schedules:
+  daily: {every: 1d, agent: note}
+limits: {runs: 100}
 entry: note
 agents:
   note:
@@ -57,4 +66,78 @@ agents:
     initial: looking
     states:
       looking: {invoke: {src: look, input: "{{ input }}", onDone: done}}
+      done: {type: final, output: "{{ event.output }}"}
+
+  # These have what format 2 added.
+  chat:
+    requests:
+      answer: {model: voice, history: messages, tools: [confirm], compact: {above: 1000, keep: 2, model: brief}}
+    context: {messages: []}
+    reducers: {messages: append}
+    initial: listening
+    states:
+      listening:
+        on:
+          MESSAGE: {target: answering, patch: {messages: {role: user, content: "{{ event.content }}"}}}
+          GO: done
+      answering: {invoke: {src: answer, onDone: listening}}
+      done: {type: final, output: ["{{ context.messages[0].notice }}", "{{ context.messages[-1].content }}"]}
+  remembering:
+    initial: writing
+    states:
+      writing: {invoke: {src: memory.put, input: {key: drink, value: tea}, onDone: asking}}
+      asking: {on: {GO: reading}}
+      reading: {invoke: {src: memory.get, input: {key: drink}, onDone: done}}
+      done: {type: final, output: "{{ event.output }}"}
+  retrying:
+    initial: working
+    states:
+      working: {invoke: {src: work, input: fails once, retry: {attempts: 2, backoff: 10s}, onDone: done}}
+      done: {type: final, output: "{{ event.output }}"}
+  limited:
+    initial: working
+    states:
+      working:
+        type: parallel
+        states:
+          slots:
+            initial: working
+            states:
+              working: {invoke: {src: narrow, forEach: [held slot, next slot], onDone: done}}
+              done: {type: final}
+          rates:
+            initial: working
+            states:
+              working: {invoke: {src: rare, forEach: [first rate, next rate], onDone: done}}
+              done: {type: final}
+        onDone: done
+      done: {type: final, output: within limits}
+  single:
+    concurrency: 1
+    initial: asking
+    states:
+      asking: {on: {GO: done}}
+      done: {type: final, output: "{{ input }}"}
+  trip:
+    initial: booking
+    states:
+      booking:
+        invoke:
+          src: call
+          forEach: "{{ input }}"
+          concurrency: 1
+          input: booking
+          undo: {src: work, input: "{{ item }}"}
+          onDone: booked
+      booked: {on: {CONFIRM: done}}
+      done: {type: final}
+  taken:
+    initial: working
+    states:
+      working: {invoke: {src: near, input: taken, onDone: done}}
+      done: {type: final, output: "{{ event.output }}"}
+  parked:
+    initial: working
+    states:
+      working: {invoke: {src: far, input: parked, onDone: done}}
       done: {type: final, output: "{{ event.output }}"}

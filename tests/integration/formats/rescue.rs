@@ -97,7 +97,7 @@ async fn salvaged_runs_finish() {
     let report = dormouse::salvage(Arc::new(store_of(whole_entries().await).await), &to).await.unwrap();
     assert_eq!((report.whole_trees, report.is_sound()), (10, true));
     assert_index_is_true(&reader(to.clone()).await).await;
-    runs::finish(Arc::new(to), thaw("v1").path()).await;
+    runs::finish(Arc::new(to), "v1").await;
 }
 
 #[tokio::test]

@@ -6,28 +6,32 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use dormouse::model::{Reply, ScriptedModel};
-use dormouse::store::{MemoryStore, Scan, Store};
+use dormouse::store::{Commit, MemoryStore, Scan, Store, Write};
 use dormouse::{Builder, Call, Coordinator, Delivery, Launch, Manifest, Status};
 use serde_json::{Value, json};
 
+use super::{added, folder_of};
 use crate::support::{PATIENCE, wait_until};
 
-/// The calls that were in flight, with their idempotency keys.
+/// The calls that were in flight or to be retried, with their idempotency keys.
 const IN_FLIGHT: &str = "in-flight.json";
 
 type Calls = Arc<Mutex<Vec<(String, String)>>>;
 
-fn builder(calls: &Calls, holds: bool) -> Builder {
+/// In the beginning, some calls never end, and one fails.
+fn builder(calls: &Calls, is_beginning: bool) -> Builder {
     let calls = calls.clone();
-    Coordinator::builder().task("work", move |input: String, call: Call| {
+    let task = move |input: String, call: Call| {
         calls.lock().unwrap().push((input.clone(), call.idempotency_key().to_owned()));
         async move {
-            if holds && input.starts_with("held") {
+            if is_beginning && input.starts_with("held") {
                 std::future::pending::<()>().await;
             }
-            Ok(input)
+            if is_beginning && input == "fails once" { Err("not yet".into()) } else { Ok(input) }
         }
-    })
+    };
+    let builder = Coordinator::builder().task("work", task.clone()).task("narrow", task.clone()).task("rare", task);
+    added::with_models(builder, is_beginning)
 }
 
 fn awkward() -> Value {
@@ -60,6 +64,7 @@ pub async fn begin(folder: &Path) -> MemoryStore {
     };
     let noting = |value: Value| json!({"type": "NOTE", "value": value});
 
+    added::begin_chat(&coordinator).await;
     launch("ended", "call", json!("ended")).await.output().await.unwrap();
     launch("waiting", "note", Value::Null).await.deliver(Delivery::new(noting(awkward())).key("first")).await.unwrap();
     let paused = launch("paused", "note", Value::Null).await;
@@ -84,19 +89,33 @@ pub async fn begin(folder: &Path) -> MemoryStore {
         tokio::task::yield_now().await;
     }
     wait_until("the held calls", || calls.lock().unwrap().len() == 7);
+    added::begin(&coordinator, folder).await;
+    wait_until("the held undo", || calls.lock().unwrap().iter().any(|(input, _)| input == "held undo"));
     launch("alarm", "alarm", Value::Null).await;
+    for prefix in ["s/", "b/"].into_iter().chain(added::KEYS) {
+        assert!(has(prefix).await, "no key starts with {prefix}");
+    }
+    // As a kill would leave it. A shutdown gives back what it can.
+    let (entries, frozen) = (store.scan(Scan::new("", 1_000_000)).await.unwrap(), MemoryStore::new());
+    let writes = entries.into_iter().map(|(key, value)| Write::Put(key, value)).collect();
+    frozen.commit(vec![Commit::new("", writes)]).await.unwrap();
     coordinator.shutdown().await;
 
-    assert!(has("s/").await && has("b/").await, "a checkpoint and a block are part of the format");
-    let held: BTreeMap<_, _> = calls.lock().unwrap().drain(..).filter(|(input, _)| input.starts_with("held")).collect();
-    std::fs::write(folder.join(IN_FLIGHT), format!("{:#}\n", json!(held))).unwrap();
-    store
+    let mut unfinished = BTreeMap::from_iter(calls.lock().unwrap().drain(..));
+    assert!(added::NEW_CALLS.iter().all(|input| !unfinished.contains_key(*input)), "a wait has ended too soon");
+    unfinished.retain(|input, _| input.starts_with("held") || input == "fails once");
+    std::fs::write(folder.join(IN_FLIGHT), format!("{:#}\n", json!(unfinished))).unwrap();
+    frozen
 }
 
 /// With no manifest, since each run keeps its own.
-pub async fn finish(store: Arc<dyn Store>, folder: &Path) {
+pub async fn finish(store: Arc<dyn Store>, version: &str) {
     let (calls, model) = (Calls::default(), ScriptedModel::new([Reply::text("a dormouse")]));
     let coordinator = builder(&calls, false).store(store).model("eyes", model.clone()).start().await.unwrap();
+    let (folder, has_added) = (folder_of(version), version != "v1");
+    if has_added {
+        added::finish(&coordinator, &folder).await;
+    }
     let run = async |id| coordinator.run(id).await.unwrap();
 
     let again = Delivery::new(json!({"type": "NOTE", "value": 2})).key("first");
@@ -130,6 +149,9 @@ pub async fn finish(store: Arc<dyn Store>, folder: &Path) {
         serde_json::from_slice(&std::fs::read(folder.join(IN_FLIGHT)).unwrap()).unwrap();
     let mut repeated = calls.lock().unwrap().clone();
     repeated.sort();
+    for input in added::NEW_CALLS.iter().filter(|_| has_added) {
+        repeated.remove(repeated.iter().position(|(known, _)| known == input).expect(input));
+    }
     assert_eq!(repeated, Vec::from_iter(in_flight), "only calls in flight start again, under their old keys");
     let requests = model.requests();
     assert_eq!((requests.len(), json!(requests[0].messages[0])), (1, picture()[0].clone()));
