@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commit::{Commit, Verdict};
 use super::error::StoreError;
+use super::keys;
 use super::peers::Peers;
 use super::scan::Scan;
 
@@ -86,7 +87,7 @@ pub trait Store: Send + Sync + 'static {
     /// # Errors
     /// With the cause, such as a full disk.
     async fn ready(&self) -> Result<(), StoreError> {
-        self.get("format").await?;
+        self.get(keys::FORMAT).await?;
         Ok(())
     }
 

@@ -25,6 +25,8 @@ pub(super) fn add(key: &str, value: &mut Vec<u8>) {
 }
 
 pub(super) fn append(checksum: u32, value: &mut Vec<u8>) {
+    // Growing by itself, it would double.
+    value.reserve_exact(8);
     value.extend([checksum.to_le_bytes(), TAG].as_flattened());
 }
 

@@ -1,14 +1,13 @@
 //! Moving everything from one store to another.
 
 use super::error::Kind;
+use super::keys::FORMAT;
 use super::{Commit, DAMAGED, Entries, Scan, Store, StoreError, Verdict, Write};
 
 const MAX_PAGE_ENTRIES: usize = 1024;
 const PAGE_BYTES: usize = 8 << 20;
 /// In the copy until it is verified, so that nobody takes a part for the whole.
 const UNFINISHED: &str = "unfinished-copy";
-/// All that a coordinator leaves in a store without runs.
-const FORMAT: &str = "format";
 
 /// What [`copy`] wrote and verified.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,6 +6,9 @@ use super::{Commit, StoreError, Verdict, Write};
 
 const MAX_KEY_BYTES: usize = 1024;
 
+/// Holds the version of the stored format. It is all that a coordinator leaves in a store without runs.
+pub(super) const FORMAT: &str = "format";
+
 /// Whether `key` belongs to the backend, and so stays out of scans.
 pub(super) fn is_reserved(key: &[u8]) -> bool {
     key.starts_with(b"!")

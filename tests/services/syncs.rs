@@ -14,8 +14,8 @@ states:
   end: {type: final}
 "#;
 
-/// Each store, and the end of the name of the file that holds its data.
-const STORES: [(&str, &str); 2] = [("sled", "/sled/db>"), ("redb:runs.redb", "/runs.redb>")];
+/// Each store, and part of the name of the file that takes its commits.
+const STORES: [(&str, &str); 2] = [("sled", "/sled/wal."), ("redb:runs.redb", "/runs.redb>")];
 
 /// The system calls of one command that write, sync or start a program, in the order in which they ended.
 fn trace(sandbox: &Sandbox, args: &[&str]) -> Vec<String> {

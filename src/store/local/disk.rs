@@ -3,7 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
@@ -33,6 +33,14 @@ impl Drop for Lock {
 pub(super) fn retry_while_locked<T, E>(open: impl FnMut() -> Result<T, E>, is_locked: fn(&E) -> bool) -> Result<T, E> {
     let retries = ConstantBuilder::new().with_delay(Duration::from_millis(5)).with_max_times(2000);
     open.retry(retries).sleep(std::thread::sleep).when(is_locked).call()
+}
+
+/// Lists what is in a folder, which is nothing if there is no such folder.
+pub(super) fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
 }
 
 /// Syncs a file, or a folder's list of names.

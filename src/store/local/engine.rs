@@ -16,9 +16,9 @@ pub(super) trait Engine: Send + Sync {
     /// Shows reserved keys only to a scan whose prefix is reserved.
     fn scan(&self, scan: Scan<'_>) -> Result<Entries, Fault>;
 
-    /// Applies the batches in order, each wholly or not at all, and syncs once. Only one thread calls this, and it has
-    /// checked every [`Write::Create`].
-    fn write(&self, batches: Vec<Vec<Write>>) -> Result<(), Fault>;
+    /// Applies a batch wholly or not at all, and syncs it. Only one thread calls this, and it has checked that the key of
+    /// each [`Write::Create`] is absent. After an error it opens the database again.
+    fn write(&self, writes: Vec<Write>) -> Result<(), Fault>;
 
     /// Closes in order. Nothing may be lost without it.
     fn close(self: Box<Self>) -> Result<Option<Closed>, Fault> {
@@ -37,7 +37,7 @@ pub(super) trait Format: Send + Sync {
     /// Opens or creates the database.
     fn open(&self, path: &Path) -> Result<Box<dyn Engine>, Fault>;
 
-    /// Lists the files that hold the data, the one that grows first.
+    /// Lists the files that hold the data.
     fn files(&self, path: &Path) -> Result<Vec<PathBuf>, Fault>;
 
     /// Puts the closed database `new` in the place of the one at `path`, so that a kill leaves one or the other.

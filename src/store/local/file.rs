@@ -203,9 +203,9 @@ impl Engine for Files {
         Ok(self.table.read().scan(scan)?)
     }
 
-    fn write(&self, batches: Vec<Vec<Write>>) -> Result<(), Fault> {
+    fn write(&self, writes: Vec<Write>) -> Result<(), Fault> {
         self.fold(self.data_bytes.load(Ordering::Relaxed).max(MIN_FOLDED_BYTES))?;
-        let last_writes = keys::last_writes(batches.iter().flatten());
+        let last_writes = keys::last_writes(writes.iter());
         let readable: BTreeMap<_, _> = last_writes
             .into_iter()
             .map(|(key, value)| (key, value.map(|value| Entry::of(key.as_bytes(), value))))
@@ -214,7 +214,7 @@ impl Engine for Files {
         line.push(b'\n');
         (&self.changes).write_all(&line)?;
         self.changes.sync_data()?;
-        self.table.write().apply(batches.into_iter().flatten());
+        self.table.write().apply(writes);
         Ok(())
     }
 

@@ -56,7 +56,7 @@ impl Location {
         &self.path
     }
 
-    /// Gives the sizes of the files that hold the data, the one that grows first.
+    /// Gives the sizes of the files that hold the data.
     pub(super) fn file_sizes(&self) -> impl Iterator<Item = u64> {
         let files = self.format.files(&self.path).unwrap_or_default();
         files.into_iter().map(|file| file.metadata().map_or(0, |file| file.len()))

@@ -11,7 +11,6 @@ use super::location::Location;
 use super::seal::Audit;
 use crate::store::{Entries, Scan, Write};
 
-const ENTRIES_PER_BATCH: usize = 256;
 /// How much is gathered for one sync.
 const GROUP_BYTES: usize = 8 << 20;
 /// Starts the names of the folders in which damaged files are kept.
@@ -35,21 +34,20 @@ impl<'a> Rebuild<'a> {
         }
         fs::create_dir(&rebuild.scratch)?;
         let engine = location.format.open(&rebuild.scratch.join("new"))?;
-        let (mut audit, mut group, mut bytes) = (Audit::default(), Vec::<Vec<Write>>::new(), 0);
+        let (mut audit, mut group, mut bytes) = (Audit::default(), Vec::new(), 0);
         for entry in entries {
             let (key, stored) = entry?;
             audit.add(key.as_bytes(), &stored);
             bytes += key.len() + stored.len();
-            match group.last_mut() {
-                Some(batch) if batch.len() < ENTRIES_PER_BATCH => batch.push(Write::Create(key, stored)),
-                _ => group.push(vec![Write::Create(key, stored)]),
-            }
+            group.push(Write::Create(key, stored));
             if bytes >= GROUP_BYTES {
                 engine.write(std::mem::take(&mut group))?;
                 bytes = 0;
             }
         }
-        engine.write(group)?;
+        if !group.is_empty() {
+            engine.write(group)?;
+        }
         engine.close()?;
         audit.problem(0).map_or(Ok(rebuild), |problem| Err(problem.into()))
     }
@@ -86,15 +84,10 @@ impl Drop for Rebuild<'_> {
 
 /// Removes the damaged files that earlier rebuilds have kept.
 pub(super) fn remove_kept_files(location: &Location) -> Result<(), Fault> {
-    for entry in fs::read_dir(location.watermark.with_file_name(""))? {
-        let entry = entry?;
-        if entry
-            .file_name()
-            .to_str()
-            .and_then(|name| name.strip_prefix(KEPT))
-            .is_some_and(|id| id.parse::<Uuid>().is_ok())
-        {
-            fs::remove_dir_all(entry.path())?;
+    for path in disk::list(&location.watermark.with_file_name(""))? {
+        let id = path.file_name().and_then(|name| name.to_str()?.strip_prefix(KEPT));
+        if id.is_some_and(|id| id.parse::<Uuid>().is_ok()) {
+            fs::remove_dir_all(path)?;
         }
     }
     Ok(())

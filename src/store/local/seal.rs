@@ -29,15 +29,14 @@ impl Seal {
         write
     }
 
-    /// Takes in the change of an entry, given by its [`digest`] before and after.
+    /// Takes in the change of an entry, given by its [`digest`] before and after. That of an absent entry is 0.
     pub fn replace(&mut self, old: u64, new: u64) {
         self.digest = self.digest.wrapping_sub(old).wrapping_add(new);
     }
 }
 
-/// Computes one entry's part of the seal's digest, which is 0 if it is absent.
-pub(super) fn digest(key: &[u8], stored: Option<&[u8]>) -> u64 {
-    let Some(stored) = stored else { return 0 };
+/// Computes one entry's part of the seal's digest.
+pub(super) fn digest(key: &[u8], stored: &[u8]) -> u64 {
     if keys::is_reserved(key) {
         return 0;
     }
@@ -57,7 +56,7 @@ impl Audit {
         if key == SEAL_KEY.as_bytes() {
             self.stored = Some(stored.to_vec());
         }
-        self.found.replace(0, digest(key, Some(stored)));
+        self.found.replace(0, digest(key, stored));
     }
 
     /// Says what is wrong, given how many batches are known to have been synced. A store from before there were seals

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 
@@ -20,8 +20,6 @@ use super::watermark::Watermark;
 use super::{damage, disk};
 use crate::store::{Commit, Compacted, StoreError, Verdict, Write, keys};
 
-/// sled is slow with one commit per batch, and hoards memory with hundreds.
-const COMMITS_PER_BATCH: usize = 32;
 /// How often a writer that refuses commits looks for room.
 const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -68,7 +66,7 @@ pub(super) struct Job {
     pub reply: Reply<Vec<Verdict>>,
 }
 
-/// Asks that a job be applied as a whole, together with a record of its verdicts, for a sender that may miss the reply.
+/// Asks that a record of a job's verdicts be written with it, for a sender that may miss the reply.
 pub(in crate::store) struct Receipt {
     pub key: String,
     pub record: MakeRecord,
@@ -156,13 +154,14 @@ impl Writer {
         let verdicts: Vec<Vec<Verdict>> =
             jobs.iter().map(|job| decided.by_ref().take(job.commits.len()).collect()).collect();
 
-        let mut batches = into_batches(jobs, &verdicts);
-        if batches.is_empty() {
+        let writes = take_writes(jobs, &verdicts);
+        if writes.is_empty() {
             return Ok(verdicts);
         }
-        let seal = self.state.with_engine(|engine| seal_batches(engine, self.seal, &mut batches))?;
+        let mut seal = self.seal;
+        let batch = self.state.with_engine(|engine| seal_batch(engine, &mut seal, writes))?;
         let written = self.state.with_engine(|engine| {
-            engine.write(batches)?;
+            engine.write(batch)?;
             Ok(Watermark { batches: seal.batches, closed: None }.write(&self.watermark)?)
         });
         if let Err(error) = written {
@@ -206,7 +205,7 @@ impl Writer {
     /// Takes commits again if the disk has room.
     fn recover(&mut self) {
         let location = &self.state.location;
-        if disk::check_room(&location.peers.join("room"), location.file_sizes().next().unwrap_or(0)).is_err() {
+        if disk::check_room(&location.peers.join("room"), location.file_sizes().max().unwrap_or(0)).is_err() {
             self.recover_at = Some(Instant::now() + RECOVERY_INTERVAL);
             return;
         }
@@ -252,56 +251,61 @@ fn read_seal(engine: &dyn Engine) -> Result<Seal, Fault> {
     let mut seal = Seal::default();
     for entry in rebuild::entries(engine) {
         let (key, stored) = entry?;
-        seal.replace(0, seal::digest(key.as_bytes(), Some(&stored)));
+        seal.replace(0, seal::digest(key.as_bytes(), &stored));
     }
     Ok(seal)
 }
 
 /// Takes the writes of the commits that are not stale out of `jobs`.
-fn into_batches(jobs: &mut [Job], verdicts: &[Vec<Verdict>]) -> Vec<Vec<Write>> {
-    let mut batches = Vec::new();
+fn take_writes(jobs: &mut [Job], verdicts: &[Vec<Verdict>]) -> Vec<Write> {
+    let mut writes = Vec::new();
     for (job, verdicts) in jobs.iter_mut().zip(verdicts) {
-        let mut batch = Vec::new();
-        for (index, (commit, verdict)) in job.commits.drain(..).zip(verdicts).enumerate() {
-            if index > 0 && index % COMMITS_PER_BATCH == 0 && job.receipt.is_none() {
-                batches.push(std::mem::take(&mut batch));
-            }
+        let earlier = writes.len();
+        for (commit, verdict) in job.commits.drain(..).zip(verdicts) {
             if *verdict == Verdict::Committed {
-                batch.extend(commit.writes);
+                writes.extend(commit.writes);
             }
         }
         if let Some(receipt) = job.receipt.take()
-            && !batch.is_empty()
+            && writes.len() > earlier
         {
-            batch.push(Write::Put(receipt.key, (receipt.record)(verdicts)));
+            writes.push(Write::Put(receipt.key, (receipt.record)(verdicts)));
         }
-        batches.push(batch);
     }
-    batches.retain(|batch| !batch.is_empty());
-    batches
+    writes
 }
 
-/// Adds a checksum to each value and the seal to each batch, and gives the last seal.
-fn seal_batches(engine: &dyn Engine, mut seal: Seal, batches: &mut [Vec<Write>]) -> Result<Seal, Fault> {
-    for write in batches.iter_mut().flatten() {
+/// Makes the batch for an engine: each value has its checksum, and the seal comes last.
+///
+/// The seal needs to know what each write replaces. The engine is told too: a write to an absent key becomes a
+/// [`Write::Create`], or nothing if it deletes.
+fn seal_batch(engine: &dyn Engine, seal: &mut Seal, mut writes: Vec<Write>) -> Result<Vec<Write>, Fault> {
+    for write in &mut writes {
         write.add_checksum();
     }
-    let (mut written, mut seals) = (HashMap::default(), Vec::new());
-    for batch in batches.iter() {
-        for write in batch {
-            let key = write.key();
-            let new = seal::digest(key.as_bytes(), write.value());
-            let old = match written.insert(key, new) {
-                Some(old) => old,
-                None if matches!(write, Write::Create(..)) => 0,
-                None => seal::digest(key.as_bytes(), engine.get(key)?.as_deref()),
-            };
-            seal.replace(old, new);
+    let (mut digests, mut were_absent) = (HashMap::with_capacity(writes.len()), Vec::with_capacity(writes.len()));
+    for write in &writes {
+        let key = write.key();
+        let digest = |stored: &[u8]| seal::digest(key.as_bytes(), stored);
+        let new = write.value().map(digest);
+        let old = match digests.insert(key, new) {
+            Some(old) => old,
+            None if matches!(write, Write::Create(..)) => None,
+            None => engine.get(key)?.as_deref().map(digest),
+        };
+        seal.replace(old.unwrap_or(0), new.unwrap_or(0));
+        were_absent.push(old.is_none());
+    }
+    drop(digests);
+    let mut batch = Vec::with_capacity(writes.len() + 1);
+    for (write, was_absent) in writes.into_iter().zip(were_absent) {
+        match (write.into_parts(), was_absent) {
+            ((key, Some(value)), true) => batch.push(Write::Create(key, value)),
+            ((key, Some(value)), false) => batch.push(Write::Put(key, value)),
+            ((key, None), false) => batch.push(Write::Delete(key)),
+            ((_, None), true) => {}
         }
-        seals.push(seal.next_batch());
     }
-    for (batch, seal) in batches.iter_mut().zip(seals) {
-        batch.push(seal);
-    }
-    Ok(seal)
+    batch.push(seal.next_batch());
+    Ok(batch)
 }

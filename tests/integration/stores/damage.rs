@@ -269,6 +269,82 @@ async fn a_busy_sled_store_is_found_whole() {
     }
 }
 
+/// Each session starts from the files of the last, as a kill or a close left them.
+#[tokio::test(flavor = "multi_thread")]
+async fn the_log_and_the_blocks_of_a_sled_store_read_as_one_map() {
+    let (mut files, model, mut rng) = (Files::new(), MemoryStore::new(), Rng::with_seed(4));
+    let key = |rng: &mut Rng| format!("{}/{}", ["a", "b", "format"][rng.usize(..3)], rng.u16(..400));
+    for session in 0..8 {
+        let folder = write_files(&files);
+        let store = open(&url(SLED, folder.path())).await;
+        for _ in 0..8 {
+            let commit = |_| {
+                let length = [30, 30, 30, 300, 300, 5000][rng.usize(..6)];
+                let (key, value) = (key(&mut rng), vec![rng.u8(..); rng.usize(..length)]);
+                let write = match rng.u8(..12) {
+                    roll if roll < session => Write::Delete(key),
+                    11 => Write::Create(key, value),
+                    _ => Write::Put(key, value),
+                };
+                Commit::new("", vec![write])
+            };
+            let mut group = Vec::from_iter((0..80).map(commit));
+            // Writing the format makes a checkpoint at once.
+            if rng.u8(..5) == 0 {
+                group.push(Commit::new("", vec![Write::Put("format".into(), vec![session])]));
+            }
+            assert_eq!(store.commit(group.clone()).await.unwrap(), model.commit(group).await.unwrap());
+            for _ in 0..10 {
+                let key = key(&mut rng);
+                let scan = Scan::new(&key[..rng.usize(..4)], rng.usize(..40)).after(rng.bool().then_some(key.as_str()));
+                let scan = if rng.bool() { scan.reversed() } else { scan };
+                assert!(store.scan(scan).await.unwrap() == model.scan(scan).await.unwrap(), "{scan:?}");
+                assert!(store.get(&key).await.unwrap() == model.get(&key).await.unwrap(), "{key}");
+            }
+        }
+        assert!(entries(&store).await == entries(&model).await);
+        files = read_files(folder.path());
+        store.close().await;
+        if session % 3 == 2 {
+            files = read_files(folder.path());
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_log_may_end_in_a_torn_record_but_not_lack_an_acknowledged_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(&url(SLED, folder.path())).await;
+    let mut states = Vec::new();
+    for key in ["a", "b", "c"] {
+        store.commit(vec![Commit::new("", vec![Write::Put(key.into(), vec![1; 50])])]).await.unwrap();
+        states.push(read_files(folder.path()));
+    }
+    let (log, synced) = (Path::new("sled/wal.1"), Path::new("sled/synced"));
+    let reopen = async |state: usize, change: &dyn Fn(&mut Files)| {
+        let mut files = states[state].clone();
+        change(&mut files);
+        let folder = write_files(&files);
+        let store = store::open(&url(SLED, folder.path())).await?;
+        let keys = String::from_iter(entries(&store).await.into_keys());
+        store.close().await;
+        Ok::<_, store::StoreError>(keys)
+    };
+    for length in (states[1][log].len()..states[2][log].len()).step_by(13) {
+        let cut = |files: &mut Files| drop(files.insert(log.into(), states[2][log][..length].into()));
+        assert_eq!(reopen(1, &cut).await.unwrap(), "ab");
+        assert!(reopen(2, &cut).await.unwrap_err().is_damaged());
+    }
+    assert!(reopen(2, &|files: &mut Files| drop(files.remove(log))).await.unwrap_err().is_damaged());
+
+    // After a power cut `synced` may lag, and then a later record shows that an earlier one was acknowledged.
+    let lose_second = |files: &mut Files| {
+        files.insert(synced.into(), states[0][synced].clone());
+        files.get_mut(log).unwrap()[states[0][log].len()..states[1][log].len()].fill(0);
+    };
+    assert!(reopen(2, &lose_second).await.unwrap_err().is_damaged());
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_snapshot_that_sled_did_not_finish_is_ignored() {
     let (written, [killed, _]) = store_runs(SLED).await;

@@ -195,6 +195,32 @@ async fn a_killed_primary_loses_nothing_and_its_clients_go_on_with_their_leases(
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_kill_during_a_checkpoint_loses_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let [url, ..] = urls(folder.path());
+    let logs = || {
+        let names = std::fs::read_dir(&url).unwrap().map(|entry| entry.unwrap().file_name());
+        names.filter(|name| name.as_encoded_bytes().starts_with(b"wal.")).max()
+    };
+    for commits in [0, 1, 3, 9] {
+        let mut writer = Writer::start(&url, "unlimited");
+        writer.next().await.unwrap();
+        // A checkpoint starts a new file.
+        let first = logs();
+        while logs() == first {
+            writer.next().await.unwrap();
+        }
+        for _ in 0..commits {
+            writer.next().await.unwrap();
+        }
+        writer.kill().await;
+        let store = open(&url).await;
+        writer.assert_whole(&store).await;
+        store.close().await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_write_that_the_disk_refuses_is_an_error_and_earlier_data_stays_whole() {
     let folder = tempfile::tempdir().unwrap();
     for url in urls(folder.path()) {

@@ -52,10 +52,10 @@ impl Engine for Redb {
             .collect()
     }
 
-    fn write(&self, batches: Vec<Vec<Write>>) -> Result<(), Fault> {
+    fn write(&self, writes: Vec<Write>) -> Result<(), Fault> {
         let transaction = self.0.begin_write()?;
         let mut table = transaction.open_table(ENTRIES)?;
-        for write in batches.iter().flatten() {
+        for write in &writes {
             match write.value() {
                 Some(value) => table.insert(write.key().as_bytes(), value)?,
                 None => table.remove(write.key().as_bytes())?,

@@ -1,15 +1,13 @@
-//! How long values are cut into chunks, each under a key of its own.
+//! How values too long for a block are cut into chunks, each under a key of its own.
+
+use std::cmp::Ordering;
 
 use ::sled::IVec;
 use foldhash::HashMap;
 
+use super::block::{self, Value};
 use crate::store::DAMAGED;
 
-/// A full leaf of such values stays under the size at which sled moves a page to a file of its own.
-pub const CHUNK_BYTES: usize = 4096;
-/// A stored value ends in one of these: after the value itself, or after the id and number of its chunks.
-pub const WHOLE: u8 = 0;
-pub const CHUNKED: u8 = 1;
 /// Starts the keys of chunks, which so lie beyond all text.
 pub const CHUNK_PREFIX: u8 = 0xFF;
 
@@ -21,9 +19,13 @@ pub struct Chunks {
 }
 
 impl Chunks {
-    pub fn of(stored: &[u8]) -> Option<Self> {
-        let (&[id, count], &[CHUNKED]) = stored.as_chunks() else { return None };
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (&[id, count], []) = bytes.as_chunks() else { return None };
         Some(Self { id: u64::from_be_bytes(id), count: u64::from_be_bytes(count) })
+    }
+
+    pub fn encode(self) -> Vec<u8> {
+        [self.id, self.count].map(u64::to_be_bytes).concat()
     }
 
     pub fn keys(self) -> impl Iterator<Item = IVec> {
@@ -32,7 +34,7 @@ impl Chunks {
     }
 }
 
-/// Puts values together from sled's entries, which must come in the order of their keys.
+/// Puts entries together from sled's, which must come in the order of their keys.
 #[derive(Default)]
 pub struct Assembler {
     /// The key and the number of chunks of each value whose chunks are still to come, by their id.
@@ -42,23 +44,38 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    /// Takes one of sled's entries, and gives the key and value that it completes.
-    pub fn add(&mut self, key: Vec<u8>, mut stored: Vec<u8>) -> Option<(Vec<u8>, Vec<u8>)> {
-        if let Some(id) = chunks_id(&key) {
-            if std::mem::replace(&mut self.id, id) != id {
-                self.chunks.clear();
-            }
-            self.chunks.push(stored);
-            if self.awaited.get(&id)?.1 != self.chunks.len() as u64 {
-                return None;
-            }
-            return Some((self.awaited.remove(&id)?.0, self.chunks.concat()));
+    /// Takes one of sled's entries, and gives the keys and values that it completes.
+    pub fn add(&mut self, key: Vec<u8>, stored: Vec<u8>) -> Vec<(Vec<u8>, Vec<u8>)> {
+        if stored.is_empty() {
+            return Vec::new();
         }
-        if let Some(Chunks { id, count }) = Chunks::of(&stored) {
-            self.awaited.insert(id, (key, count));
+        if let Some(id) = chunks_id(&key) {
+            return Vec::from_iter(self.add_chunk(id, stored));
+        }
+        let (mut entries, mut complete) = (Vec::new(), Vec::new());
+        if block::unpack(&key, &stored, |_| Ordering::Equal, &mut entries).is_none() {
+            complete.push((key, DAMAGED.to_vec()));
+        }
+        for (key, value) in entries {
+            match value {
+                Value::Whole(value) => complete.push((key, value.into_owned())),
+                Value::Chunked(Chunks { id, count }) => {
+                    self.awaited.insert(id, (key, count));
+                }
+            }
+        }
+        complete
+    }
+
+    fn add_chunk(&mut self, id: u64, chunk: Vec<u8>) -> Option<(Vec<u8>, Vec<u8>)> {
+        if std::mem::replace(&mut self.id, id) != id {
+            self.chunks.clear();
+        }
+        self.chunks.push(chunk);
+        if self.awaited.get(&id)?.1 != self.chunks.len() as u64 {
             return None;
         }
-        Some((key, if stored.pop() == Some(WHOLE) { stored } else { DAMAGED.to_vec() }))
+        Some((self.awaited.remove(&id)?.0, self.chunks.concat()))
     }
 
     /// Gives the values that lack chunks.

@@ -1,212 +1,184 @@
-//! An open sled database.
+//! An open store on sled: the write-ahead log, and checkpoints on a thread of their own.
 //!
-//! sled needs help in three ways. Its `flush` does not reach the disk, so the log is synced through a second
-//! descriptor. It never syncs large pages, so values are cut into chunks. And it shows writes before they are durable,
-//! so readers see the values from before a group until that group is synced.
+//! A read looks at the latest changes, then at those that a checkpoint is moving, and then at the tree. A change is
+//! there only once it is synced.
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
 
-use ::sled::{Batch, Db, IVec};
-use foldhash::{HashMap, HashMapExt};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
-use super::chunks::{CHUNK_BYTES, CHUNKED, Chunks, WHOLE, chunks_id};
-use super::log;
-use crate::store::keys;
-use crate::store::local::disk;
+use super::block::Value;
+use super::changes::Changes;
+use super::tree::Tree;
+use super::wal::{self, Replay, Wal};
 use crate::store::local::engine::{Engine, Fault};
 use crate::store::local::watermark::Closed;
 use crate::store::scan::{KeyRange, directed};
-use crate::store::{Entries, Scan, Write};
+use crate::store::{Entries, Scan, Write, keys};
 
-const CACHE_BYTES: u64 = 32 << 20;
-
-/// What the keys of the group being written held before it.
-type Before = BTreeMap<IVec, Option<IVec>>;
+/// A checkpoint starts once this much is logged. Commits wait if the last one has not ended by then.
+const CHECKPOINT_BYTES: u64 = 4 << 20;
 
 pub(super) struct Sled {
-    db: Db,
-    log: File,
-    before: RwLock<Before>,
-    next_chunks_id: AtomicU64,
+    layers: Arc<Layers>,
+    logger: Mutex<Logger>,
+}
+
+struct Layers {
+    folder: PathBuf,
+    recent: RwLock<Recent>,
+    tree: Tree,
+}
+
+struct Recent {
+    latest: Changes,
+    moving: Arc<Changes>,
+}
+
+struct Logger {
+    wal: Option<Wal>,
+    /// How much of the log no checkpoint has taken.
+    bytes: u64,
+    checkpoint: Option<JoinHandle<Result<(), Fault>>>,
 }
 
 impl Sled {
+    /// Leaves what a killed process has logged to the next checkpoint, so that opening needs little room.
     pub fn open(folder: &Path) -> Result<Self, Fault> {
-        // sled would take a snapshot that a kill or a full disk left unfinished for its latest.
-        for snapshot in log::snapshots(folder)? {
-            if log::is_unfinished(&snapshot) {
-                fs::remove_file(snapshot)?;
-            }
+        let tree = Tree::open(folder)?;
+        let Replay { changes, bytes, .. } = Replay::read(folder)?;
+        let recent = RwLock::new(Recent { latest: changes, moving: Arc::default() });
+        let layers = Arc::new(Layers { folder: folder.into(), recent, tree });
+        Ok(Self { layers, logger: Mutex::new(Logger { wal: None, bytes, checkpoint: None }) })
+    }
+}
+
+impl Logger {
+    fn start_checkpoint(&mut self, layers: &Arc<Layers>) -> Result<(), Fault> {
+        self.finish_checkpoint()?;
+        let files = wal::files(&layers.folder)?;
+        if files.is_empty() && self.bytes == 0 {
+            return Ok(());
         }
-        let config = ::sled::Config::new().path(folder).cache_capacity(CACHE_BYTES);
-        let db =
-            disk::retry_while_locked(|| config.open(), |error| error.to_string().contains("could not acquire lock"))?;
-        db.flush()?;
-        // sled syncs neither its settings nor its snapshot, and a killed process may have left the log unsynced.
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            if entry.file_type()?.is_file() {
-                disk::sync(&entry.path())?;
-            }
-        }
-        disk::sync(folder)?;
-        let last_id = db.last()?.and_then(|(key, _)| chunks_id(&key));
-        let next_chunks_id = AtomicU64::new(last_id.map_or(0, |id| id + 1));
-        Ok(Self { db, log: File::open(folder.join("db"))?, before: RwLock::default(), next_chunks_id })
+        self.wal = None;
+        self.bytes = 0;
+        let mut recent = layers.recent.write();
+        let moving = Arc::new(std::mem::take(&mut recent.latest));
+        recent.moving = moving.clone();
+        drop(recent);
+
+        let layers = layers.clone();
+        let checkpoint = move || -> Result<(), Fault> {
+            layers.tree.apply(&moving)?;
+            wal::remove(&layers.folder, &files)?;
+            layers.recent.write().moving = Arc::default();
+            Ok(())
+        };
+        self.checkpoint = Some(std::thread::Builder::new().name("dormouse-sled".into()).spawn(checkpoint)?);
+        Ok(())
     }
 
-    fn durable(&self, before: &Before, key: &[u8]) -> Result<Option<IVec>, Fault> {
-        Ok(before.get(key).map_or_else(|| self.db.get(key), |stored| Ok(stored.clone()))?)
+    fn finish_checkpoint(&mut self) -> Result<(), Fault> {
+        let Some(checkpoint) = self.checkpoint.take() else { return Ok(()) };
+        checkpoint.join().unwrap_or_else(|_| Err("a checkpoint has panicked".into()))
     }
+}
 
-    fn assemble(&self, before: &Before, key: &str, stored: &[u8]) -> Result<Vec<u8>, Fault> {
-        if let Some((&WHOLE, value)) = stored.split_last() {
-            return Ok(value.to_vec());
-        }
-        let damaged = || format!("the value of {key:?} is damaged");
-        let mut value = Vec::new();
-        for chunk_key in Chunks::of(stored).ok_or_else(damaged)?.keys() {
-            value.extend_from_slice(&self.durable(before, &chunk_key)?.ok_or_else(damaged)?);
-        }
-        Ok(value)
-    }
-
-    /// Adds the chunks of `value` to `batch`, if it needs any, and gives what to store under its key.
-    fn split(&self, mut value: Vec<u8>, batch: &mut Batch) -> IVec {
-        if value.len() < CHUNK_BYTES {
-            value.push(WHOLE);
-            return value.as_slice().into();
-        }
-        let id = self.next_chunks_id.fetch_add(1, Ordering::Relaxed);
-        let chunks = Chunks { id, count: value.len().div_ceil(CHUNK_BYTES) as u64 };
-        for (key, chunk) in chunks.keys().zip(value.chunks(CHUNK_BYTES)) {
-            batch.insert(key, chunk);
-        }
-        [&chunks.id.to_be_bytes()[..], &chunks.count.to_be_bytes(), &[CHUNKED]].concat().into()
-    }
-
-    /// Turns writes into sled's batches, and notes what they replace.
-    fn prepare(&self, batches: Vec<Vec<Write>>) -> Result<(Vec<Batch>, Before), Fault> {
-        let mut before = Before::new();
-        let mut chunked = HashMap::<IVec, Chunks>::new();
-        let mut prepared = Vec::with_capacity(batches.len());
-        for writes in batches {
-            let mut batch = Batch::default();
-            for write in writes {
-                let is_new = matches!(write, Write::Create(..));
-                let (key, value) = write.into_parts();
-                let key = IVec::from(key.as_bytes());
-                let replaced = if before.contains_key(&key) {
-                    chunked.remove(&key)
-                } else {
-                    let stored = if is_new { None } else { self.db.get(&key)? };
-                    let chunks = stored.as_deref().and_then(Chunks::of);
-                    before.insert(key.clone(), stored);
-                    chunks
-                };
-                for chunk_key in replaced.into_iter().flat_map(Chunks::keys) {
-                    before.insert(chunk_key.clone(), self.db.get(&chunk_key)?);
-                    batch.remove(chunk_key);
-                }
-                match value.map(|value| self.split(value, &mut batch)) {
-                    Some(stored) => {
-                        chunked.extend(Chunks::of(&stored).map(|chunks| (key.clone(), chunks)));
-                        batch.insert(key, stored);
-                    }
-                    None => batch.remove(key),
-                }
-            }
-            prepared.push(batch);
-        }
-        Ok((prepared, before))
+impl Drop for Logger {
+    fn drop(&mut self) {
+        // Whoever opens the files next must find them at rest. If it fails, the log still has its commits.
+        let _ = self.finish_checkpoint();
     }
 }
 
 impl Engine for Sled {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>, Fault> {
-        let before = self.before.read();
-        self.durable(&before, key.as_bytes())?.map(|stored| self.assemble(&before, key, &stored)).transpose()
+        let (key, recent) = (key.as_bytes(), self.layers.recent.read());
+        if let Some(value) = recent.latest.get(key).or_else(|| recent.moving.get(key)) {
+            return Ok(value.map(<[u8]>::to_vec));
+        }
+        drop(recent);
+        self.layers.tree.read().get(key)
     }
 
     fn scan(&self, scan: Scan<'_>) -> Result<Entries, Fault> {
         let Some(range) = KeyRange::of(&scan) else { return Ok(Vec::new()) };
-        let before = self.before.read();
-        let untouched = directed(self.db.range::<&[u8], _>(range.bounds()), scan.reverse)
-            .filter(|entry| !entry.as_ref().is_ok_and(|(key, _)| scan.hides(key) || before.contains_key(key)));
-        let mut found = untouched.take(scan.limit).collect::<Result<Vec<_>, _>>()?;
-        let replaced = directed(before.range::<[u8], _>(range.bounds()), scan.reverse)
-            .filter(|(key, _)| !scan.hides(key))
-            .filter_map(|(key, stored)| Some((key.clone(), stored.clone()?)));
-        found.extend(replaced.take(scan.limit));
-        found.sort_by(|(a, _), (b, _)| if scan.reverse { b.cmp(a) } else { a.cmp(b) });
-        found.truncate(scan.limit);
-        found
-            .into_iter()
-            .map(|(key, stored)| {
-                let key = keys::text(&*key)?;
-                let value = self.assemble(&before, &key, &stored)?;
-                Ok((key, value))
-            })
-            .collect()
+        let (recent, tree) = (self.layers.recent.read(), self.layers.tree.read());
+        let [latest, moving] = [&recent.latest, &*recent.moving].map(|changes| {
+            directed(changes.range(range.bounds()), scan.reverse)
+                .map(|(key, value)| Ok((Cow::Borrowed(key), value.map(|value| Value::Whole(Cow::Borrowed(value))))))
+        });
+        let stored =
+            tree.range(&range, scan.reverse).map(|entry| entry.map(|(key, value)| (Cow::Owned(key), Some(value))));
+        let mut entries = Vec::new();
+        for entry in overlay(overlay(latest, moving, scan.reverse), stored, scan.reverse) {
+            if let (key, Some(value)) = entry?
+                && !scan.hides(&key)
+            {
+                let value = tree.load(&key, value)?;
+                entries.push((keys::text(key)?, value));
+                if entries.len() == scan.limit {
+                    break;
+                }
+            }
+        }
+        Ok(entries)
     }
 
-    fn write(&self, batches: Vec<Vec<Write>>) -> Result<(), Fault> {
-        let (batches, before) = self.prepare(batches)?;
-        *self.before.write() = before;
-        for batch in batches {
-            self.db.apply_batch(batch)?;
+    fn write(&self, writes: Vec<Write>) -> Result<(), Fault> {
+        let logger = &mut *self.logger.lock();
+        if logger.checkpoint.as_ref().is_some_and(JoinHandle::is_finished) {
+            logger.finish_checkpoint()?;
         }
-        self.db.flush()?;
-        self.log.sync_data()?;
-        // Taken out first, so that readers need not wait while it is freed.
-        let before = std::mem::take(&mut *self.before.write());
-        drop(before);
+        let wal = logger.wal.take().map_or_else(|| Wal::create(&self.layers.folder), Ok)?;
+        logger.bytes += logger.wal.insert(wal).append(&writes)?;
+        let mut recent = self.layers.recent.write();
+        recent.latest.apply(writes);
+        // Version 0.1 knows nothing of the log, and must find the format in sled to refuse the store.
+        let changes_format = recent.latest.get(keys::FORMAT.as_bytes()).is_some();
+        drop(recent);
+        if changes_format || logger.bytes >= CHECKPOINT_BYTES {
+            logger.start_checkpoint(&self.layers)?;
+        }
+        if changes_format {
+            logger.finish_checkpoint()?;
+        }
         Ok(())
     }
 
     fn close(self: Box<Self>) -> Result<Option<Closed>, Fault> {
-        let Self { db, log, .. } = *self;
-        db.flush()?;
-        let log_end = u64::try_from(db.context.pagecache.log.stable_offset() + 1)?;
-        drop(db);
-        log.sync_data()?;
-        Ok(Some(Closed { log_end, layout: log::layout(&log)? }))
+        let Self { layers, logger } = *self;
+        let mut logger = logger.into_inner();
+        logger.start_checkpoint(&layers)?;
+        logger.finish_checkpoint()?;
+        Arc::into_inner(layers).map(|layers| layers.tree.close()).transpose()
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// A key in one layer, with its value unless that layer deletes it.
+type Layered<'a> = Result<(Cow<'a, [u8]>, Option<Value<'a>>), Fault>;
 
-    #[test]
-    fn replaced_and_deleted_values_leave_no_chunks_and_no_blobs() {
-        let folder = tempfile::tempdir().unwrap();
-        let sled = Sled::open(folder.path()).unwrap();
-        let put = |key: &str, length| Write::Put(key.into(), vec![7; length]);
-        sled.write(vec![vec![put("a", 900_000), put("b", 9_000), put("b", 20_000)], vec![put("b", 5_000)]]).unwrap();
-        assert_eq!(fs::read_dir(folder.path().join("blobs")).unwrap().count(), 0);
-        sled.write(vec![vec![put("a", 1), Write::Delete("b".into())]]).unwrap();
-        assert_eq!(sled.db.len(), 1);
-    }
-
-    #[test]
-    fn a_group_that_is_applied_but_not_synced_is_not_seen() {
-        let folder = tempfile::tempdir().unwrap();
-        let sled = Sled::open(folder.path()).unwrap();
-        let old = vec![("a".to_owned(), vec![1; 10_000]), ("c".to_owned(), vec![2])];
-        sled.write(vec![old.iter().map(|(key, value)| Write::Put(key.clone(), value.clone())).collect()]).unwrap();
-
-        let writes =
-            vec![Write::Delete("a".into()), Write::Create("b".into(), vec![3]), Write::Put("c".into(), vec![4])];
-        let (batches, before) = sled.prepare(vec![writes]).unwrap();
-        *sled.before.write() = before;
-        batches.into_iter().for_each(|batch| sled.db.apply_batch(batch).unwrap());
-
-        assert_eq!(sled.scan(Scan::new("", 9)).unwrap(), old);
-        assert_eq!(sled.get("b").unwrap(), None);
-    }
+/// Merges two layers in the order of a scan. Where both have a key, the upper one counts.
+fn overlay<'a>(
+    upper: impl Iterator<Item = Layered<'a>>,
+    lower: impl Iterator<Item = Layered<'a>>,
+    reverse: bool,
+) -> impl Iterator<Item = Layered<'a>> {
+    let (mut upper, mut lower) = (upper.peekable(), lower.peekable());
+    std::iter::from_fn(move || {
+        let order = match (upper.peek(), lower.peek()) {
+            (Some(Ok((a, _))), Some(Ok((b, _)))) if reverse => b.cmp(a),
+            (Some(Ok((a, _))), Some(Ok((b, _)))) => a.cmp(b),
+            (Some(Err(_)), _) | (_, None) => Ordering::Less,
+            _ => Ordering::Greater,
+        };
+        if order.is_eq() {
+            lower.next();
+        }
+        if order.is_gt() { lower.next() } else { upper.next() }
+    })
 }

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use super::engine::Sled;
 use super::log::{self, Extent, Log};
 use super::pages::Pages;
+use super::wal::{self, Replay};
 use crate::store::local::disk;
 use crate::store::local::engine::{Engine, Fault, Format};
-use crate::store::local::seal::{Audit, lost_batches};
+use crate::store::local::seal::Audit;
 use crate::store::local::watermark::Watermark;
 use crate::store::memory::Table;
 
@@ -17,13 +18,23 @@ pub(in crate::store::local) struct SledFormat;
 
 impl Format for SledFormat {
     fn verify(&self, folder: &Path, watermark: Watermark) -> Result<Vec<String>, Fault> {
-        let Some(file) = open_log(folder)? else { return Ok(Vec::from_iter(lost_batches(0, watermark.batches))) };
-        let mut problems = Vec::new();
+        let Replay { changes, bytes: logged, damage: mut problems } = Replay::read(folder)?;
+        let mut audit = Audit::default();
+        for (key, stored) in changes.iter() {
+            if let Some(stored) = stored {
+                audit.add(key, stored);
+            }
+        }
+        let Some(file) = open_log(folder)? else {
+            problems.extend(audit.problem(watermark.batches));
+            return Ok(problems);
+        };
         if !has_whole_settings(folder)? {
             problems.push("the file conf fails its checksum".to_owned());
         }
         // After an orderly close it is enough to read what sled will. Older pages are checked as they are used.
         if let Some(closed) = watermark.closed
+            && logged == 0
             && closed.layout == log::layout(&file)?
         {
             let log = Log::read(folder, &file, Extent::SinceSnapshot)?;
@@ -32,8 +43,11 @@ impl Format for SledFormat {
             }
         }
         let log = Log::read(folder, &file, Extent::UpToTear)?;
-        let mut audit = Audit::default();
-        let lost_pages = Pages { folder, file: &file, log: &log }.visit(|key, stored| audit.add(&key, &stored))?;
+        let lost_pages = Pages { folder, file: &file, log: &log }.visit(|key, stored| {
+            if changes.get(&key).is_none() {
+                audit.add(&key, &stored);
+            }
+        })?;
         let loss = lost_pages.or_else(|| audit.problem(watermark.batches));
         problems.extend(log.damage);
         // A watermark shows whether a tear has cost any commit, and lets a store that has lost none be rebuilt.
@@ -48,9 +62,18 @@ impl Format for SledFormat {
     }
 
     fn salvage(&self, folder: &Path) -> Result<Table, Fault> {
-        let Some(file) = open_log(folder)? else { return Ok(Table::default()) };
-        let log = Log::read(folder, &file, Extent::Everything)?;
-        Ok(Table(Pages { folder, file: &file, log: &log }.gather()?))
+        let mut table = Table::default();
+        if let Some(file) = open_log(folder)? {
+            let log = Log::read(folder, &file, Extent::Everything)?;
+            table.0 = Pages { folder, file: &file, log: &log }.gather()?;
+        }
+        for (key, stored) in Replay::salvage(folder)?.changes.iter() {
+            match stored {
+                Some(stored) => table.0.insert(key.to_vec(), stored.to_vec()),
+                None => table.0.remove(key),
+            };
+        }
+        Ok(table)
     }
 
     fn open(&self, folder: &Path) -> Result<Box<dyn Engine>, Fault> {
@@ -58,7 +81,8 @@ impl Format for SledFormat {
     }
 
     fn files(&self, folder: &Path) -> Result<Vec<PathBuf>, Fault> {
-        Ok([vec![folder.join("db"), folder.join("conf")], log::snapshots(folder)?, blobs(folder)?].concat())
+        let fixed = vec![folder.join("db"), folder.join("conf")];
+        Ok([fixed, log::snapshots(folder)?, blobs(folder)?, wal::files(folder)?].concat())
     }
 
     fn replace(&self, folder: &Path, new: &Path) -> Result<(), Fault> {
@@ -76,7 +100,7 @@ impl Format for SledFormat {
         for blob in unused {
             fs::remove_file(blob)?;
         }
-        Ok(())
+        Ok(wal::remove(folder, &wal::files(folder)?)?)
     }
 }
 
@@ -104,8 +128,5 @@ fn has_whole_settings(folder: &Path) -> io::Result<bool> {
 }
 
 fn blobs(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    match fs::read_dir(folder.join("blobs")) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
-    }
+    disk::list(&folder.join("blobs"))
 }

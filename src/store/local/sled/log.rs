@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
+use crate::store::local::disk;
+
 const SEGMENT_BYTES: u64 = 512 << 10;
 const SEGMENT_HEADER_BYTES: usize = 20;
 /// No message starts after this offset in a segment.
@@ -295,15 +297,8 @@ pub fn layout(file: &File) -> io::Result<u64> {
 }
 
 pub fn snapshots(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut snapshots = Vec::new();
-    if folder.exists() {
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            if entry.file_name().as_encoded_bytes().starts_with(b"snap.") {
-                snapshots.push(entry.path());
-            }
-        }
-    }
+    let mut snapshots = disk::list(folder)?;
+    snapshots.retain(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"snap.")));
     Ok(snapshots)
 }
 

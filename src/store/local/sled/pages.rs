@@ -47,7 +47,7 @@ impl Pages<'_> {
             };
             from = leaf.high.clone();
             next = if from.is_empty() { None } else { self.node(leaf.next)? };
-            for (key, value) in leaf.into_entries().filter_map(|(key, stored)| assembler.add(key, stored)) {
+            for (key, value) in leaf.into_entries().flat_map(|(key, stored)| assembler.add(key, stored)) {
                 visit(key, value);
             }
             if from.is_empty() {
@@ -71,7 +71,7 @@ impl Pages<'_> {
         }
         let mut assembler = Assembler::default();
         let mut values: BTreeMap<_, _> =
-            entries.into_iter().filter_map(|(key, stored)| assembler.add(key, stored)).collect();
+            entries.into_iter().flat_map(|(key, stored)| assembler.add(key, stored)).collect();
         values.extend(assembler.finish());
         Ok(values)
     }
