@@ -24,6 +24,12 @@ enum Role<'a> {
     Client(Arc<Link>),
 }
 
+/// The primary's reply to a call, or the primary itself if that is this process.
+enum Reached<'a> {
+    Here(&'a Primary),
+    Reply(Response),
+}
+
 impl SharedStore {
     pub async fn open(location: Location) -> Result<Self, StoreError> {
         let member = Arc::new(Member::new(location));
@@ -50,6 +56,19 @@ impl SharedStore {
                 return Ok(Role::Client(link));
             }
             let _ = changes.changed().await;
+        }
+    }
+
+    /// Makes a call that may be repeated, until some primary has answered it.
+    async fn reach(&self, call: impl Fn() -> Call) -> Result<Reached<'_>, StoreError> {
+        loop {
+            let link = match self.role().await? {
+                Role::Primary(primary) => return Ok(Reached::Here(primary)),
+                Role::Client(link) => link,
+            };
+            if let Some(reply) = link.call(&call()).await {
+                return Ok(Reached::Reply(reply));
+            }
         }
     }
 
@@ -92,32 +111,21 @@ impl SharedStore {
 #[async_trait]
 impl Store for SharedStore {
     async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        loop {
-            match self.role().await? {
-                Role::Primary(primary) => return primary.local.get(key).await,
-                Role::Client(link) => match link.call(&Call::Get(key.into())).await {
-                    Some(Response::Value(value)) => return Ok(value.map(ByteBuf::into_vec)),
-                    Some(other) => return Err(self.failure(other)),
-                    None => {}
-                },
-            }
+        match self.reach(|| Call::Get(key.into())).await? {
+            Reached::Here(primary) => primary.local.get(key).await,
+            Reached::Reply(Response::Value(value)) => Ok(value.map(ByteBuf::into_vec)),
+            Reached::Reply(other) => Err(self.failure(other)),
         }
     }
 
     async fn scan(&self, scan: Scan<'_>) -> Result<Entries, StoreError> {
-        loop {
-            let link = match self.role().await? {
-                Role::Primary(primary) => return primary.local.scan(scan).await,
-                Role::Client(link) => link,
-            };
-            let Scan { prefix, after, limit, reverse } = scan;
-            match link.call(&Call::Scan { prefix: prefix.into(), after: after.map(Into::into), limit, reverse }).await {
-                Some(Response::Entries(found)) => {
-                    return Ok(found.into_iter().map(|(key, value)| (key, value.into_vec())).collect());
-                }
-                Some(other) => return Err(self.failure(other)),
-                None => {}
+        let Scan { prefix, after, limit, reverse } = scan;
+        match self.reach(|| Call::Scan { prefix: prefix.into(), after: after.map(Into::into), limit, reverse }).await? {
+            Reached::Here(primary) => primary.local.scan(scan).await,
+            Reached::Reply(Response::Entries(found)) => {
+                Ok(found.into_iter().map(|(key, value)| (key, value.into_vec())).collect())
             }
+            Reached::Reply(other) => Err(self.failure(other)),
         }
     }
 
@@ -131,28 +139,18 @@ impl Store for SharedStore {
     }
 
     async fn ready(&self) -> Result<(), StoreError> {
-        loop {
-            match self.role().await? {
-                Role::Primary(primary) => return primary.local.ready(),
-                Role::Client(link) => match link.call(&Call::Ready).await {
-                    Some(Response::Granted(_)) => return Ok(()),
-                    Some(other) => return Err(self.failure(other)),
-                    None => {}
-                },
-            }
+        match self.reach(|| Call::Ready).await? {
+            Reached::Here(primary) => primary.local.ready(),
+            Reached::Reply(Response::Granted(_)) => Ok(()),
+            Reached::Reply(other) => Err(self.failure(other)),
         }
     }
 
     async fn compact(&self) -> Result<Compacted, StoreError> {
-        loop {
-            match self.role().await? {
-                Role::Primary(primary) => return primary.local.compact().await,
-                Role::Client(link) => match link.call(&Call::Compact).await {
-                    Some(Response::Compacted(compacted)) => return Ok(compacted),
-                    Some(other) => return Err(self.failure(other)),
-                    None => {}
-                },
-            }
+        match self.reach(|| Call::Compact).await? {
+            Reached::Here(primary) => primary.local.compact().await,
+            Reached::Reply(Response::Compacted(compacted)) => Ok(compacted),
+            Reached::Reply(other) => Err(self.failure(other)),
         }
     }
 
@@ -171,14 +169,10 @@ impl Store for SharedStore {
 impl Peers for SharedStore {
     async fn serve_all(&self, _agents: &str) -> Result<(), StoreError> {
         self.member.claims.lock().serves_all = true;
-        loop {
-            match self.role().await? {
-                Role::Primary(primary) => primary.serve_all(self.member.id),
-                Role::Client(link) if link.call(&Call::ServeAll).await.is_none() => continue,
-                Role::Client(_) => {}
-            }
-            return Ok(());
+        if let Reached::Here(primary) = self.reach(|| Call::ServeAll).await? {
+            primary.serve_all(self.member.id);
         }
+        Ok(())
     }
 
     async fn acquire(&self, tree: &str, _fresh: bool) -> Result<bool, StoreError> {
@@ -214,12 +208,8 @@ impl Peers for SharedStore {
 
     async fn release(&self, tree: &str) {
         self.member.claims.lock().trees.remove(tree);
-        while let Ok(role) = self.role().await {
-            match role {
-                Role::Primary(primary) => return primary.release(self.member.id, tree),
-                Role::Client(link) if link.call(&Call::Release(tree.into())).await.is_some() => return,
-                Role::Client(_) => {}
-            }
+        if let Ok(Reached::Here(primary)) = self.reach(|| Call::Release(tree.into())).await {
+            primary.release(self.member.id, tree);
         }
     }
 
