@@ -46,6 +46,7 @@ impl<'a> Scan<'a> {
 }
 
 /// The keys from `low` up to, but without, `high`.
+#[derive(Clone)]
 pub(super) struct KeyRange {
     pub low: Vec<u8>,
     pub high: Vec<u8>,

@@ -12,6 +12,8 @@ mod plan;
 pub(super) mod postgres;
 #[cfg(feature = "postgres")]
 mod postgres_options;
+#[cfg(feature = "postgres")]
+mod postgres_reads;
 #[cfg(feature = "redis")]
 pub(super) mod redis;
 mod server;

@@ -10,6 +10,7 @@ use sqlx::{ConnectOptions, Connection, Executor, PgConnection, PgPool};
 
 use super::address::Address;
 use super::postgres_options::{self, Options};
+use super::postgres_reads::Reads;
 use super::server::{Exchange, LAYOUT, MAIL_LIMIT, Outcome, Server, ServerError};
 use super::store::ClusterStore;
 use crate::store::StoreError;
@@ -36,7 +37,8 @@ pub async fn open(url: &str) -> Result<ClusterStore, StoreError> {
     let writer = Mutex::new(settings.connect(first_connection).await?);
     let reconnected = Arc::new(Mutex::new(Instant::now()));
     let pool = pool_options(reconnected.clone()).connect_lazy_with(options.driver.clone());
-    Ok(ClusterStore::start(Postgres { options, pool, writer, reconnected }, settings))
+    let reads = Reads::start(pool.clone());
+    Ok(ClusterStore::start(Postgres { options, pool, reads, writer, reconnected }, settings))
 }
 
 fn pool_options(reconnected: Arc<Mutex<Instant>>) -> PgPoolOptions {
@@ -48,8 +50,10 @@ fn pool_options(reconnected: Arc<Mutex<Instant>>) -> PgPoolOptions {
         })
         .after_connect(|connection, _| {
             Box::pin(async move {
-                // A plan made while the tables were small must not scan them when they are large.
-                connection.execute("SET enable_seqscan = off; SET jit = off").await?;
+                // Reads are planned once, and that plan must follow the index even if the tables were small.
+                let settings = "SET plan_cache_mode = force_generic_plan; SET jit = off;
+                    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off";
+                connection.execute(settings).await?;
                 Ok(())
             })
         })
@@ -95,6 +99,7 @@ async fn migrate(connection: &mut PgConnection) -> Result<(), ServerError> {
 struct Postgres {
     options: Options,
     pool: PgPool,
+    reads: Reads,
     /// Taken for each exchange and put back after success, so that a broken or abandoned one is never used again.
     writer: Mutex<Option<PgConnection>>,
     /// When the writer last connected. After a failover, the pool's older connections lead to the wrong server.
@@ -121,17 +126,12 @@ type OutcomeRow = (bool, bool, Vec<Bytes>, Vec<String>, Vec<String>, Vec<Bytes>,
 #[async_trait]
 impl Server for Postgres {
     async fn get(&self, key: &str) -> Result<Option<Bytes>, ServerError> {
-        let query = sqlx::query_scalar("SELECT value FROM dormouse_entries WHERE key = $1");
-        Ok(query.bind(key.as_bytes()).fetch_optional(&self.pool).await?)
+        let range = KeyRange { low: key.into(), high: [key.as_bytes(), &[0]].concat() };
+        Ok(self.reads.scan(range, 1, false).await?.pop().map(|(_, value)| value))
     }
 
     async fn scan(&self, range: &KeyRange, limit: i64, reverse: bool) -> Result<Vec<(Bytes, Bytes)>, ServerError> {
-        let query = sqlx::query_as(if reverse {
-            "SELECT key, value FROM dormouse_entries WHERE key >= $1 AND key < $2 ORDER BY key DESC LIMIT $3"
-        } else {
-            "SELECT key, value FROM dormouse_entries WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3"
-        });
-        Ok(query.bind(&range.low).bind(&range.high).bind(limit).fetch_all(&self.pool).await?)
+        self.reads.scan(range.clone(), limit, reverse).await
     }
 
     async fn owner(&self, tree: &str) -> Result<Option<String>, ServerError> {

@@ -86,6 +86,7 @@ pub(super) struct Outcome {
     pub mail: Vec<(i64, Vec<u8>)>,
 }
 
+#[derive(Clone)]
 pub(super) struct ServerError {
     pub message: String,
     /// Whether trying again may help.
