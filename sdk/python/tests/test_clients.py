@@ -16,6 +16,7 @@ from support import PATIENCE, Server
 
 MANIFEST = """
 id: counter
+priority: low
 context: {count: 0}
 initial: counting
 states:
@@ -116,9 +117,13 @@ def test_a_server_that_stays_away_is_unavailable():
             client.run("counter")
 
 
+def test_a_run_has_the_priority_of_its_agent_unless_one_is_given(client):
+    assert client.run("counter").view().priority == "low"
+    assert client.run("counter", priority="normal").view().priority == "normal"
+
+
 def test_history_fork_pause_and_delete(client):
-    run = client.run("counter", priority="high")
-    assert run.view().priority == "high"
+    run = client.run("counter")
     for key in "aab":
         run.send("ADD", key=key)
     assert [step.input["type"] for step in run.history()] == ["start", "ADD", "ADD"]

@@ -75,7 +75,7 @@ class AsyncClient:
         *,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
-        priority: Priority = "normal",
+        priority: Priority | None = None,
     ) -> "AsyncRun[T]": ...
     @overload
     async def run(
@@ -85,7 +85,7 @@ class AsyncClient:
         *,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
-        priority: Priority = "normal",
+        priority: Priority | None = None,
     ) -> "AsyncRun[Any]": ...
     async def run(
         self,
@@ -94,16 +94,17 @@ class AsyncClient:
         *,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
-        priority: Priority = "normal",
+        priority: Priority | None = None,
     ) -> "AsyncRun[Any]":
         """Starts a run, and returns once that is durable. If the `id` exists with this agent and input, gives that run.
 
-        Given a graph, the run's output has its Python type. Given a name, it is JSON data.
+        Given a graph, the run's output has its Python type. Given a name, it is JSON data. With no `priority`, the run
+        has its agent's.
         """
         id = str(uuid.uuid4()) if id is None else id
         name, input = (agent, input) if isinstance(agent, str) else (agent.name, agent._state.encode_input(input))
-        fields = {"agent": name, "id": id, "labels": dict(labels or {}), "priority": priority}
-        body = _body(fields if input is None else {**fields, "input": input})
+        fields = {"agent": name, "id": id, "input": input, "labels": dict(labels or {}), "priority": priority}
+        body = _body({key: value for key, value in fields.items() if value is not None})
         await self._transport.request("POST", "/runs", body=body, headers=_MINIMAL)
         return self.get(id) if isinstance(agent, str) else self.get(id, agent)
 

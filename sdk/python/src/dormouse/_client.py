@@ -52,7 +52,7 @@ class Client:
         *,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
-        priority: Priority = "normal",
+        priority: Priority | None = None,
     ) -> "Run[T]": ...
     @overload
     def run(
@@ -62,7 +62,7 @@ class Client:
         *,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
-        priority: Priority = "normal",
+        priority: Priority | None = None,
     ) -> "Run[Any]": ...
     def run(
         self,
@@ -71,7 +71,7 @@ class Client:
         *,
         id: str | None = None,
         labels: Mapping[str, str] | None = None,
-        priority: Priority = "normal",
+        priority: Priority | None = None,
     ) -> "Run[Any]":
         """Starts a run, and returns once that is durable. If the `id` exists with this agent and input, gives that run.
 
