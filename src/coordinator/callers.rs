@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+
 use super::Coordinator;
 use crate::error::Error;
 use crate::journal::audit::{self, AuditRecord, clip};
@@ -36,8 +38,19 @@ impl Coordinator {
     ///
     /// Without a caller it does nothing. If the store fails, that is logged, since the request is refused either way.
     pub async fn record_refusal(&self, action: &str, run_id: Option<&str>, code: &str) {
+        self.record_refused_event(action, run_id, None, code).await;
+    }
+
+    /// As [`record_refusal`](Self::record_refusal), with the type of the event if one was to be sent.
+    pub(crate) async fn record_refused_event(
+        &self,
+        action: &str,
+        run_id: Option<&str>,
+        event: Option<&str>,
+        code: &str,
+    ) {
         if let Some(draft) = self.draft(action, run_id) {
-            self.append_refusal(draft, code).await;
+            self.append_refusal(AuditRecord { event: event.map(clip), ..draft }, code).await;
         }
     }
 
@@ -62,16 +75,18 @@ impl Coordinator {
         match (draft, &result) {
             // The first may have been taken after all, and writing down the second would add to the load.
             (_, Err(Error::Unavailable(_) | Error::Busy(_))) => {}
-            (Some(draft), Err(error)) => Box::pin(self.append_refusal(draft, error.code())).await,
+            (Some(draft), Err(error)) => self.append_refusal(draft, error.code()).await,
             _ => {}
         }
         result
     }
 
-    async fn append_refusal(&self, draft: AuditRecord, code: &str) {
-        let record = AuditRecord { result: clip(code), ..draft };
-        if let Err(error) = audit::append(&self.engine().journal, &record).await {
-            tracing::error!(%error, by = %record.by, action = %record.action, code, "a refusal is not in the audit log");
-        }
+    fn append_refusal<'a>(&'a self, draft: AuditRecord, code: &'a str) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let record = AuditRecord { result: clip(code), ..draft };
+            if let Err(error) = audit::append(&self.engine().journal, &record).await {
+                tracing::error!(%error, by = %record.by, action = %record.action, code, "a refusal is not in the audit log");
+            }
+        })
     }
 }

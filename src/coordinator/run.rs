@@ -97,6 +97,12 @@ impl Run {
         if let Some(why) = event.excess() {
             return self.audited("send", async { Err(Error::TooLarge(format!("the event {why}"))) }).await;
         }
+        // It comes of a variable that is not set, and every later event would be taken for a repeat.
+        if key.as_deref() == Some("") {
+            return self
+                .audited("send", async { Err(Error::InvalidInput("the event's key is empty".to_owned())) })
+                .await;
+        }
         let answer = self.submit(Command::Deliver { event, key, step, question }).await?;
         let step = if let Answer::Taken(step) = answer { Some(step) } else { None };
         Ok(Delivered { duplicate: answer == Answer::Duplicate, step })

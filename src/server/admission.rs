@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream, HttpBody};
-use axum::extract::{Request, State};
-use axum::http::{StatusCode, header};
+use axum::body::{Body, BodyDataStream, Bytes, HttpBody};
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures::StreamExt;
@@ -33,6 +34,13 @@ pub struct Budget {
 #[derive(Clone)]
 pub struct Slot {
     _permit: Arc<OwnedSemaphorePermit>,
+}
+
+/// A request's body, with the room that the request holds until it is answered.
+pub struct Admitted {
+    pub body: Bytes,
+    slot: Slot,
+    memory: OwnedSemaphorePermit,
 }
 
 impl Default for Budget {
@@ -75,26 +83,41 @@ impl Budget {
         }
         Ok((bytes, held))
     }
-}
 
-pub async fn admit(State(budget): State<Budget>, request: Request, next: Next) -> ApiResult<Response> {
-    let (mut parts, body) = request.into_parts();
-    let declared = body.size_hint().lower();
-    let mut chunks = body.into_data_stream();
-    let admitted = async { Ok((budget.take_slot()?, budget.read(&mut chunks, declared).await?)) };
-    match admitted.await {
-        Ok((slot, (bytes, _held))) => {
-            parts.extensions.insert(slot.clone());
-            Ok(next.run(Request::from_parts(parts, Body::from(bytes))).await)
-        }
-        Err(refusal) => {
-            // Most clients read no answer until they have written all, and would see only a broken pipe.
-            if !parts.headers.contains_key(header::EXPECT) {
-                tokio::spawn(timeout(BODY_TIMEOUT, async move { while let Some(Ok(_)) = chunks.next().await {} }));
+    /// Finds room for a request, and reads its body.
+    pub async fn admit(&self, headers: &HeaderMap, body: Body) -> ApiResult<Admitted> {
+        let declared = body.size_hint().lower();
+        let mut chunks = body.into_data_stream();
+        let admitted = async { Ok((self.take_slot()?, self.read(&mut chunks, declared).await?)) };
+        match admitted.await {
+            Ok((slot, (bytes, memory))) => Ok(Admitted { body: bytes.into(), slot, memory }),
+            Err(refusal) => {
+                // Most clients read no answer until they have written all, and would see only a broken pipe.
+                if !headers.contains_key(header::EXPECT) {
+                    tokio::spawn(timeout(BODY_TIMEOUT, async move { while let Some(Ok(_)) = chunks.next().await {} }));
+                }
+                Err(refusal)
             }
-            Err(refusal)
         }
     }
+}
+
+impl Admitted {
+    /// Has the request answered.
+    pub async fn run(self, mut parts: Parts, next: Next) -> Response {
+        let Self { body, slot, memory: _held } = self;
+        parts.extensions.insert(slot.clone());
+        let mut request = Request::from_parts(parts, Body::from(body));
+        DefaultBodyLimit::disable().apply(&mut request);
+        next.run(request).await
+    }
+}
+
+/// The middleware for a route that has no gate.
+pub async fn admit(State(budget): State<Budget>, request: Request, next: Next) -> ApiResult<Response> {
+    let (parts, body) = request.into_parts();
+    let admitted = budget.admit(&parts.headers, body).await?;
+    Ok(admitted.run(parts, next).await)
 }
 
 #[cfg(test)]

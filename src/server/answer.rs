@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
 use super::error::{ApiResult, Refusal};
-use super::extract::{Query, refuse_dry_run};
+use super::extract::{NoDryRun, Query};
 use crate::{Run, RunView, parse_duration};
 
 pub const PREFERENCE_APPLIED: HeaderName = HeaderName::from_static("preference-applied");
@@ -45,7 +45,7 @@ pub fn minimal(body: impl Serialize) -> impl IntoResponse {
     ([(PREFERENCE_APPLIED, MINIMAL)], Json(body))
 }
 
-/// What the request asks of the run that it is answered with.
+/// What the request asks of the run that it is answered with. As an extractor it implies [`NoDryRun`].
 pub struct Answer {
     wait: Option<Duration>,
     is_minimal: bool,
@@ -55,14 +55,17 @@ impl<S: Send + Sync> FromRequestParts<S> for Answer {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
-        refuse_dry_run(&parts.uri, None)?;
+        NoDryRun::from_request_parts(parts, state).await?;
         let Query(WaitQuery { wait }) = Query::from_request_parts(parts, state).await?;
-        let wait = wait.as_deref().map(parse_duration).transpose()?;
-        Ok(Self { wait, is_minimal: prefers_minimal(&parts.headers) })
+        Self::new(wait.as_deref(), &parts.headers)
     }
 }
 
 impl Answer {
+    pub fn new(wait: Option<&str>, headers: &HeaderMap) -> ApiResult<Self> {
+        Ok(Self { wait: wait.map(parse_duration).transpose()?, is_minimal: prefers_minimal(headers) })
+    }
+
     /// Waits, if asked to, until the run is at rest or the time is up, and then shows it.
     pub async fn with(self, run: &Run) -> ApiResult<Response> {
         if let Some(limit) = self.wait

@@ -10,11 +10,12 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -80,22 +81,19 @@ async fn take_slot(slots: &Arc<Semaphore>, signals: &Signals) -> OwnedSemaphoreP
 async fn serve_connection(socket: impl AsyncRead + AsyncWrite + Send + 'static, router: Router, signals: &Signals) {
     let mut socket = TimeoutStream::new(socket);
     socket.set_write_timeout(Some(WRITE_TIMEOUT));
-    let (routes, requested) = (TowerToHyperService::new(router), Notify::new());
+    let (routes, last_request) = (TowerToHyperService::new(router), Mutex::new(Instant::now()));
     let service = service_fn(|request| {
-        requested.notify_one();
+        *last_request.lock() = Instant::now();
         routes.call(request)
     });
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(Box::pin(socket)), service));
-    loop {
-        tokio::select! {
-            biased;
-            _ = &mut connection => return,
-            () = requested.notified() => {}
-            () = idle(signals) => break,
-            () = signals.shutdown.cancelled() => break,
-        }
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = idle(&last_request, signals) => {}
+        () = signals.shutdown.cancelled() => {}
     }
     // This closes an idle connection now. A long wait or an event stream goes on to its end.
     connection.as_mut().graceful_shutdown();
@@ -105,11 +103,17 @@ async fn serve_connection(socket: impl AsyncRead + AsyncWrite + Send + 'static, 
 }
 
 /// Completes when a connection has gone too long without a new request.
-async fn idle(signals: &Signals) {
-    sleep(IDLE_TIMEOUT_WHEN_FULL).await;
-    tokio::select! {
-        () = sleep(IDLE_TIMEOUT - IDLE_TIMEOUT_WHEN_FULL) => {}
-        () = signals.full.notified() => {}
+async fn idle(last_request: &Mutex<Instant>, signals: &Signals) {
+    loop {
+        let since = *last_request.lock();
+        sleep_until(since + IDLE_TIMEOUT_WHEN_FULL).await;
+        tokio::select! {
+            () = sleep_until(since + IDLE_TIMEOUT) => {}
+            () = signals.full.notified() => {}
+        }
+        if *last_request.lock() == since {
+            return;
+        }
     }
 }
 
@@ -117,7 +121,7 @@ async fn idle(signals: &Signals) {
 mod tests {
     use axum::routing::get;
     use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
-    use tokio::time::Instant;
+    use tokio::time::sleep;
 
     use super::*;
 

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::access::Scoped;
 use super::error::{ApiResult, Refusal};
-use super::extract::{PathRun, RawBody, RunId};
+use super::extract::{NoDryRun, PathRun, RawBody, RunId};
 use crate::{Error, Launch, Run, RunView, Status};
 
 /// How many of the latest steps a conversation's `transitions` cover, so that a long one is read as fast as a short one.
@@ -43,7 +43,7 @@ pub struct Receipt {
     (status = 202, description = "The message is durable", body = Receipt),
     (status = 200, description = "The message was known already", body = Receipt),
 ))]
-pub async fn post_message(coordinator: Scoped, body: RawBody) -> ApiResult<(StatusCode, Json<Receipt>)> {
+pub async fn post_message(_: NoDryRun, coordinator: Scoped, body: RawBody) -> ApiResult<(StatusCode, Json<Receipt>)> {
     let message: Message = body.decode()?;
     if message.message_id.is_empty() {
         return Err(Refusal::invalid_input("the body: `messageId` is empty"));
@@ -57,7 +57,7 @@ pub async fn post_message(coordinator: Scoped, body: RawBody) -> ApiResult<(Stat
         if message.conversation_id.is_none() {
             return Err(Error::Conflict(format!("`{id}` is the id of a run that this message did not start")).into());
         }
-        if !run.deliver(body.to_event("MESSAGE")?.key(&message.message_id)).await?.duplicate {
+        if !coordinator.deliver(&run, body.to_event("MESSAGE")?.key(&message.message_id)).await?.duplicate {
             return Ok((StatusCode::ACCEPTED, Json(receipt)));
         }
     }

@@ -59,6 +59,7 @@ pub struct QuestionQuery {
     responses((status = 200, description = "The run, once the event is durable", body = ref("#/components/schemas/RunView"))),
 )]
 pub async fn send_event(
+    coordinator: Scoped,
     PathRun(run): PathRun,
     Query(QuestionQuery { question }): Query<QuestionQuery>,
     answer: Answer,
@@ -69,7 +70,7 @@ pub async fn send_event(
     if let Some(question) = question {
         delivery = delivery.question(question);
     }
-    run.deliver(delivery).await?;
+    coordinator.deliver(&run, delivery).await?;
     answer.with(&run).await
 }
 
@@ -123,6 +124,6 @@ pub async fn send_webhook(
         (Err(Error::NotFound(_)), Some(agent)) => coordinator.launch(Launch::agent(agent).id(&path.id)).await?.run,
         (found, _) => found?,
     };
-    run.deliver(delivery).await?;
+    coordinator.deliver(&run, delivery).await?;
     answer.with(&run).await
 }

@@ -2,8 +2,8 @@
 
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, Uri};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -73,6 +73,8 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 }
 
 /// Options that may be given in the query or in the body. A body that is no object has none.
+///
+/// `dryRun` is never one of them, and is refused in the body as [`NoDryRun`] refuses it in the query.
 pub struct Options<T>(Vec<T>);
 
 impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequest<S> for Options<T> {
@@ -81,28 +83,18 @@ impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequest<S> for Options<T> {
     async fn from_request(request: Request, state: &S) -> ApiResult<Self> {
         let (mut parts, body) = request.into_parts();
         let Query(in_query) = Query::from_request_parts(&mut parts, state).await?;
-        let uri = parts.uri.clone();
         let bytes =
             Bytes::from_request(Request::from_parts(parts, body), state).await.map_err(Refusal::invalid_input)?;
         let mut given = vec![in_query];
         if bytes.contains(&b'{') {
             let body = parse_json(&bytes)?;
-            refuse_dry_run(&uri, Some(&body))?;
+            if !matches!(body["dryRun"], Value::Null | Value::Bool(false)) {
+                return Err(no_dry_run());
+            }
             given.push(decode(body)?);
         }
         Ok(Self(given))
     }
-}
-
-/// Refuses `dryRun` on a route that has none, where ignoring it would do the real thing.
-pub fn refuse_dry_run(uri: &Uri, body: Option<&Value>) -> ApiResult<()> {
-    let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-    let is_asked = query.any(|(name, value)| name == "dryRun" && value != "false")
-        || body.is_some_and(|body| body["dryRun"] == true);
-    if is_asked && !uri.path().ends_with("/upgrade") && !uri.path().contains("/bulk/") {
-        return Err(Refusal::invalid_input("this route has no `dryRun`; `upgrade` and those under `/bulk` do"));
-    }
-    Ok(())
 }
 
 impl<T> Options<T> {
@@ -110,6 +102,22 @@ impl<T> Options<T> {
     pub fn any(&self, flag: impl Fn(&T) -> Option<bool>) -> bool {
         self.0.iter().any(|given| flag(given) == Some(true))
     }
+}
+
+/// Says that a route has no dry run, and refuses `?dryRun`: to ignore it would be to do the real thing.
+pub struct NoDryRun;
+
+impl<S: Send + Sync> FromRequestParts<S> for NoDryRun {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
+        let mut query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        if query.any(|(name, value)| name == "dryRun" && value != "false") { Err(no_dry_run()) } else { Ok(Self) }
+    }
+}
+
+fn no_dry_run() -> Refusal {
+    Refusal::invalid_input("this route has no `dryRun`; `upgrade` and those under `/bulk` do")
 }
 
 /// Reads a body's fields, naming the one that is wrong.

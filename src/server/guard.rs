@@ -2,14 +2,11 @@
 
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::uri::Authority;
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use tower_http::cors::{AllowHeaders, CorsLayer};
 use url::Url;
 
@@ -74,15 +71,11 @@ fn is_loopback(name: &str) -> bool {
     name.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }
 
-pub async fn refuse_foreign(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> ApiResult<Response> {
+pub fn refuse_foreign(guard: &Guard, request: &Request) -> ApiResult<()> {
     // A browser never adds a bearer token by itself, so a foreign page gains nothing where one is needed.
-    if !guard.needs_token {
-        check_source(&guard, &request)?;
+    if guard.needs_token {
+        return Ok(());
     }
-    Ok(next.run(request).await)
-}
-
-fn check_source(guard: &Guard, request: &Request) -> ApiResult<()> {
     let text = |name: HeaderName| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let foreign = |what: &str, value: &str| {
         let why = format!("the {what} `{value}` is not allowed; admit it with --allow-origin, or set DORMOUSE_TOKEN");
@@ -102,14 +95,12 @@ fn check_source(guard: &Guard, request: &Request) -> ApiResult<()> {
 }
 
 /// Keeps a browser from running, framing or reinterpreting anything that a run has written.
-pub async fn add_security_headers(mut response: Response) -> Response {
+pub fn add_security_headers(headers: &mut HeaderMap) {
     const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; img-src 'self'; \
         style-src 'self' 'unsafe-inline'; base-uri 'self'; form-action 'none'; frame-ancestors 'none'";
-    let headers = response.headers_mut();
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
 }
 
 #[cfg(test)]

@@ -1,12 +1,10 @@
 //! Metrics for Prometheus.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-use axum::extract::{MatchedPath, Request, State};
-use axum::http::header;
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::extract::{MatchedPath, State};
+use axum::http::{Method, StatusCode, header};
+use axum::response::IntoResponse;
 use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 
 use super::Shared;
@@ -41,19 +39,14 @@ impl Metrics {
         register_stats(&registry, stats)?;
         TextEncoder.encode_to_string(&registry.gather())
     }
-}
 
-/// Counts a request under its route's pattern, so that callers cannot add series.
-pub async fn count(State(metrics): State<Arc<Metrics>>, request: Request, next: Next) -> Response {
-    let pattern = request.extensions().get::<MatchedPath>().cloned();
-    let route = pattern.as_ref().map_or("unmatched", MatchedPath::as_str);
-    let (method, started) = (request.method().clone(), Instant::now());
-    let response = next.run(request).await;
-    let (status, seconds) = (response.status(), started.elapsed().as_secs_f64());
-    tracing::debug!(%method, route, status = status.as_u16(), seconds, "answered");
-    metrics.requests.with_label_values(&[route, status.as_str()]).inc();
-    metrics.durations.with_label_values(&[route]).observe(seconds);
-    response
+    /// Counts a request under its route's pattern, so that callers cannot add series.
+    pub fn count(&self, method: &Method, pattern: Option<&MatchedPath>, status: StatusCode, taken: Duration) {
+        let (route, seconds) = (pattern.map_or("unmatched", MatchedPath::as_str), taken.as_secs_f64());
+        tracing::debug!(%method, route, status = status.as_u16(), seconds, "answered");
+        self.requests.with_label_values(&[route, status.as_str()]).inc();
+        self.durations.with_label_values(&[route]).observe(seconds);
+    }
 }
 
 /// Read the metrics

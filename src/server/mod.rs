@@ -39,10 +39,12 @@ mod upgrade;
 mod workers;
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use axum::extract::{DefaultBodyLimit, FromRef};
+use axum::extract::{FromRef, MatchedPath, Request, State};
 use axum::http::request::Parts;
-use axum::middleware::{from_fn, from_fn_with_state, map_response};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 use tokio::net::TcpListener;
 use utoipa_axum::router::OpenApiRouter;
@@ -123,7 +125,7 @@ impl Api {
     pub fn router(self) -> Router {
         let guard = Arc::new(Guard { needs_token: self.credentials.need_token(), ..self.guard });
         let (webhooks, budget) = (Extension(self.credentials.webhooks()), Budget::default());
-        let gate = Gate::new(self.credentials, self.coordinator.clone());
+        let gate = Gate::new(self.credentials, self.coordinator.clone(), budget.clone());
         let shared = Shared { coordinator: self.coordinator, metrics: Arc::default() };
         let (open, mut document) =
             OpenApiRouter::new().routes(routes!(health::health)).routes(routes!(health::ready)).split_for_parts();
@@ -134,27 +136,39 @@ impl Api {
         let (signed, described) = OpenApiRouter::new().routes(routes!(webhooks::receive_webhook)).split_for_parts();
         document.merge(described);
 
+        // Each layer costs every request some allocations and a clone of all below it, so there are few.
         let mut router = guarded
             .merge(openapi::route(document))
-            .route_layer(from_fn(gate::check_request))
-            .route_layer(from_fn_with_state(budget.clone(), admission::admit))
-            .merge(never_busy)
-            .route_layer(from_fn_with_state(gate, gate::check_route))
+            .route_layer(from_fn_with_state(gate.clone(), gate::enter))
+            .merge(never_busy.route_layer(from_fn_with_state(gate, gate::enter_when_full)))
             .merge(signed.route_layer(webhooks).route_layer(from_fn_with_state(budget, admission::admit)))
             .merge(open)
             .merge(inspector::routes())
             .fallback(error::no_route)
-            .method_not_allowed_fallback(error::wrong_method)
-            .layer(DefaultBodyLimit::disable());
+            .method_not_allowed_fallback(error::wrong_method);
         if let Some(cors) = guard.cors() {
             router = router.layer(cors);
         }
-        router
-            .layer(from_fn_with_state(guard, guard::refuse_foreign))
-            .layer(map_response(guard::add_security_headers))
-            .layer(from_fn_with_state(shared.metrics.clone(), metrics::count))
-            .with_state(shared)
+        router.layer(from_fn_with_state((guard, shared.metrics.clone()), guard_and_count)).with_state(shared)
     }
+}
+
+/// The outermost middleware, which every request and every answer passes.
+async fn guard_and_count(
+    State((guard, metrics)): State<(Arc<Guard>, Arc<Metrics>)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let pattern = request.extensions().get::<MatchedPath>().cloned();
+    let (method, started) = (request.method().clone(), Instant::now());
+    let source = guard::refuse_foreign(&guard, &request);
+    let mut response = match source {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.into_response(),
+    };
+    guard::add_security_headers(response.headers_mut());
+    metrics.count(&method, pattern.as_ref(), response.status(), started.elapsed());
+    response
 }
 
 fn guarded_routes() -> OpenApiRouter<Shared> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -209,8 +210,8 @@ pub struct DeleteQuery {
 #[utoipa::path(delete, path = "/runs/{id}", params(RunId, DeleteQuery), responses(
     (status = 200, description = "`{deleted: ID}`", body = Object),
 ))]
-pub async fn delete_run(PathRun(run): PathRun, Query(query): Query<DeleteQuery>) -> ApiResult<Json<Value>> {
-    if query.cancel == Some(true) {
+pub async fn delete_run(PathRun(run): PathRun, options: Options<DeleteQuery>) -> ApiResult<Json<Value>> {
+    if options.any(|given| given.cancel) {
         run.cancel_and_delete().await?;
     } else {
         run.delete().await?;
@@ -242,7 +243,7 @@ pub async fn cancel_run(PathRun(run): PathRun, answer: Answer, options: Options<
 #[utoipa::path(post, path = "/runs/{id}/pause", params(RunId, Prefer), responses(
     (status = 200, description = "The run", body = ref("#/components/schemas/RunView")),
 ))]
-pub async fn pause_run(PathRun(run): PathRun, answer: Answer) -> ApiResult<Response> {
+pub async fn pause_run(PathRun(run): PathRun, answer: Answer, _: Options<IgnoredAny>) -> ApiResult<Response> {
     run.pause().await?;
     answer.with(&run).await
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -18,10 +19,9 @@ use crate::{Coordinator, Error, Manifest, Run, Upgrade};
 pub struct UpgradeQuery {
     /// Says whether the run would fit, and changes nothing.
     dry_run: Option<bool>,
-    /// Read by [`Answer`]. Any other parameter is refused, so that a misspelt dry run is not carried out.
-    #[serde(rename = "wait")]
+    /// As in [`WaitQuery`]. Any other parameter is refused, so that a misspelt dry run is not carried out.
     #[param(ignore)]
-    _wait: Option<String>,
+    wait: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -55,9 +55,10 @@ impl UpgradeRun {
 pub async fn upgrade_run(
     PathRun(run): PathRun,
     Query(query): Query<UpgradeQuery>,
-    answer: Answer,
+    headers: HeaderMap,
     Body(body): Body<UpgradeRun>,
 ) -> ApiResult<Response> {
+    let answer = Answer::new(query.wait.as_deref(), &headers)?;
     let upgrade = body.to(served_manifest(&run).await?)?;
     if query.dry_run == Some(true) {
         return Ok(Json(run.check_upgrade(&upgrade).await?).into_response());

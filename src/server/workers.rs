@@ -12,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::access::{Scoped, Unscoped};
 use super::error::{ApiResult, Refusal};
-use super::extract::{Body, Path, RawBody};
+use super::extract::{Body, NoDryRun, Path, RawBody};
 use super::runs::Page;
 use crate::journal::workers::{Schemas, WorkerRecord};
 use crate::machine::data::failure::{Failure, code};
@@ -68,6 +68,7 @@ pub struct RegisteredWorker {
     (status = 201, description = "The worker may poll at any node", body = RegisteredWorker),
 ))]
 pub async fn register_worker(
+    _: NoDryRun,
     State(Unscoped(coordinator)): State<Unscoped>,
     Body(RegisterWorker { name, group, tools }): Body<RegisterWorker>,
 ) -> ApiResult<(StatusCode, Json<RegisteredWorker>)> {
@@ -112,6 +113,7 @@ pub struct WorkerId {
 /// Remove a worker, and treat its calls as those of a dead one
 #[utoipa::path(delete, path = "/workers/{id}", params(WorkerId), responses((status = 204, description = "It has left")))]
 pub async fn remove_worker(
+    _: NoDryRun,
     State(Unscoped(coordinator)): State<Unscoped>,
     Path(WorkerId { id }): Path<WorkerId>,
 ) -> ApiResult<StatusCode> {
@@ -199,6 +201,7 @@ struct WorkerCall {
     (status = 200, description = "Each result is durable, or came too late", body = WorkerOrders),
 ))]
 pub async fn poll_for_calls(
+    _: NoDryRun,
     State(Unscoped(coordinator)): State<Unscoped>,
     Path(WorkerId { id }): Path<WorkerId>,
     body: RawBody,

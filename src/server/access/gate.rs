@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::RequestPartsExt;
-use axum::body::{Body, to_bytes};
 use axum::extract::{MatchedPath, NestedPath, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
@@ -21,7 +20,9 @@ use super::redact;
 use super::role::{Action, Grant, Role};
 use super::routes::{self, Need};
 use super::scoped::Scoped;
-use super::webhooks::Webhooks;
+use super::webhooks::{self, Webhooks};
+use crate::machine::definition::chat::MESSAGE;
+use crate::server::admission::Budget;
 use crate::server::error::{ApiResult, Refusal};
 use crate::server::extract::{Path, Query};
 use crate::{Caller, Coordinator, Error};
@@ -41,6 +42,7 @@ pub struct Gate {
     credentials: Credentials,
     coordinator: Coordinator,
     anonymous: Arc<Grant>,
+    budget: Budget,
 }
 
 impl Credentials {
@@ -55,11 +57,11 @@ impl Credentials {
 }
 
 impl Gate {
-    pub fn new(credentials: Credentials, coordinator: Coordinator) -> Arc<Self> {
+    pub fn new(credentials: Credentials, coordinator: Coordinator, budget: Budget) -> Arc<Self> {
         if let Some(access) = &credentials.access {
             access.warn_of_unknown_agents(&coordinator);
         }
-        Arc::new(Self { credentials, coordinator, anonymous: Arc::new(Grant::anonymous()) })
+        Arc::new(Self { credentials, coordinator, anonymous: Arc::new(Grant::anonymous()), budget })
     }
 
     async fn identify(&self, parts: &Parts) -> ApiResult<Arc<Grant>> {
@@ -83,7 +85,7 @@ impl Gate {
             return self.grant(caller.clone(), None);
         }
         let (jwt, role_source) = access.jwt.as_ref().ok_or_else(wrong)?;
-        let claims = jwt.verify(given).await.map_err(|rejection| match rejection {
+        let claims = Box::pin(jwt.verify(given)).await.map_err(|rejection| match rejection {
             Rejection::Invalid(why) => unauthorized(&why),
             Rejection::Unavailable => {
                 Error::Unavailable("the keys of the token's issuer cannot be fetched".to_owned()).into()
@@ -96,7 +98,7 @@ impl Gate {
             .filter(|name| !name.is_empty())
             .ok_or_else(|| unauthorized("the token's `sub` is empty"))?;
         // Guards and the audit log know a caller by name alone.
-        if name.starts_with(WEBHOOKS) || access.callers.iter().any(|(_, caller)| caller.name == name) {
+        if name.starts_with(webhooks::PREFIX) || access.callers.iter().any(|(_, caller)| caller.name == name) {
             return Err(forbidden("the token's `sub` is the name of another caller of this server"));
         }
         let lifetime = claims["exp"].as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
@@ -114,9 +116,6 @@ impl Gate {
     }
 }
 
-/// Begins the names and the dedup keys of webhooks, which no other caller may use.
-const WEBHOOKS: &str = "webhooks/";
-
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_start())
@@ -131,7 +130,6 @@ fn forbidden(why: &str) -> Refusal {
 }
 
 /// What the gate has learnt of a request's route.
-#[derive(Clone)]
 struct Route {
     pattern: String,
     need: Need,
@@ -158,53 +156,67 @@ impl Route {
     }
 }
 
-/// Finds the caller, and checks that the caller may use the route. It comes before the body is read.
-pub async fn check_route(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> ApiResult<Response> {
+/// Lets a request in if its caller may make it, and the server has room for it.
+pub async fn enter(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> ApiResult<Response> {
     let (mut parts, body) = request.into_parts();
-    let scoped = Scoped::new(&gate.coordinator, gate.identify(&parts).await?);
-    parts.extensions.insert(scoped.clone());
-    if scoped.grant().is_unrestricted() {
-        return Ok(next.run(Request::from_parts(parts, body)).await);
+    let restricted = check_route(&gate, &mut parts).await?;
+    let admitted = gate.budget.admit(&parts.headers, body).await?;
+    let mut redacts = false;
+    if let Some((scoped, route)) = restricted {
+        Box::pin(check_request(&scoped, &route, &mut parts, &admitted.body)).await?;
+        redacts = route.need.answers_with_run() && !scoped.can_read();
     }
-    let route = Route::of(&mut parts).await?;
+    let response = admitted.run(parts, next).await;
+    Ok(if redacts { redact::answer(response).await } else { response })
+}
+
+/// As [`enter`], for a route that reads no body and must answer however full the server is.
+pub async fn enter_when_full(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> ApiResult<Response> {
+    let (mut parts, body) = request.into_parts();
+    check_route(&gate, &mut parts).await?;
+    Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+/// Finds the caller, and checks that the caller may use the route. Gives `None` for one who may do anything.
+async fn check_route(gate: &Gate, parts: &mut Parts) -> ApiResult<Option<(Scoped, Route)>> {
+    let scoped = Scoped::new(&gate.coordinator, gate.identify(parts).await?);
+    if scoped.grant().is_unrestricted() {
+        parts.extensions.insert(scoped);
+        return Ok(None);
+    }
+    parts.extensions.insert(scoped.clone());
+    let route = Route::of(parts).await?;
     match route.need {
-        Need::SignIn => {}
+        // A send is checked once its event's type is known, so that the audit log has that.
+        Need::SignIn | Need::Action(Action::Send) => {}
         Need::Action(action) => scoped.require(action, route.parameter("id")).await?,
         Need::Bulk => scoped.require(route.bulk_action()?, None).await?,
         Need::Everything => return Err(forbidden("this route is only for a role that can do all, on all runs")),
     }
-    let redacts = route.need.answers_with_run() && !scoped.grant().can(Action::Read);
-    parts.extensions.insert(route);
-    let response = next.run(Request::from_parts(parts, body)).await;
-    Ok(if redacts { redact::answer(response).await } else { response })
+    Ok(Some((scoped, route)))
 }
 
-/// Checks what the query and the body ask for beyond the route's own action. It comes once the body is in memory.
-pub async fn check_request(scoped: Scoped, request: Request, next: Next) -> ApiResult<Response> {
+/// Checks what the query and the body ask for beyond the route's own action.
+async fn check_request(scoped: &Scoped, route: &Route, parts: &mut Parts, body: &[u8]) -> ApiResult<()> {
     /// Unlike a JSON value, this refuses a field that is given twice.
     #[derive(Default, Deserialize)]
-    #[serde(rename_all = "camelCase")]
     struct Asked {
-        message_id: Option<serde_json::Value>,
         r#type: Option<String>,
         until: Option<IgnoredAny>,
         upgrade: Option<IgnoredAny>,
     }
-    let (mut parts, body) = request.into_parts();
-    let Some(route) = parts.extensions.remove::<Route>() else {
-        return Ok(next.run(Request::from_parts(parts, body)).await);
-    };
-    let bytes = to_bytes(body, usize::MAX).await.map_err(Refusal::invalid_input)?;
-    let asked = || match bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&bytes) {
+    let asked = || match body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(body) {
         [] => Ok(Asked::default()),
         json => serde_json::from_slice(json).map_err(|error| Refusal::invalid_input(format_args!("the body: {error}"))),
     };
     let id = route.parameter("id");
-    let message_id = if route.pattern == "/messages" { asked()?.message_id } else { None };
-    let headers = parts.headers.get_all("idempotency-key").into_iter().map(|key| key.as_bytes());
-    let mut keys = headers.chain(message_id.as_ref().and_then(|id| Some(id.as_str()?.as_bytes())));
-    if keys.any(|key| key.starts_with(WEBHOOKS.as_bytes())) {
-        return Err(forbidden("keys that start with `webhooks/` are kept for webhooks"));
+    if route.need == Need::Action(Action::Send) && !scoped.grant().sends_every_event() {
+        let kind = match route.parameter("type") {
+            Some(kind) => kind.to_owned(),
+            None if route.pattern == "/messages" => MESSAGE.to_owned(),
+            None => asked()?.r#type.unwrap_or_default(),
+        };
+        scoped.require_sending(&kind, id).await?;
     }
     let Query::<Vec<(String, String)>>(query) = parts.extract().await?;
     if query.iter().any(|(name, value)| name == "upgrade" && value != "false") {
@@ -213,17 +225,11 @@ pub async fn check_request(scoped: Scoped, request: Request, next: Next) -> ApiR
     // The handlers refuse a parameter that is given twice.
     let agent = query.iter().find(|(name, _)| name == "agent").map(|(_, agent)| agent.as_str());
     match route.pattern.as_str() {
-        "/inbox" => scoped.require_agent(Action::Read, agent).await?,
-        "/bulk/{action}" => scoped.require_agent(route.bulk_action()?, agent).await?,
-        "/messages" => scoped.require_event("MESSAGE", None).await?,
-        "/runs/{id}/events/{type}" => scoped.require_event(route.parameter("type").unwrap_or_default(), id).await?,
-        "/runs/{id}/events" if scoped.grant().role.events.is_some() => {
-            scoped.require_event(&asked()?.r#type.unwrap_or_default(), id).await?;
-        }
-        "/runs/{id}/retry" if asked()?.upgrade.is_some() => scoped.require(Action::Upgrade, id).await?,
+        "/inbox" => scoped.require_agent(Action::Read, agent).await,
+        "/bulk/{action}" => scoped.require_agent(route.bulk_action()?, agent).await,
+        "/runs/{id}/retry" if asked()?.upgrade.is_some() => scoped.require(Action::Upgrade, id).await,
         // Whether a condition pauses the run tells of its context.
-        "/runs/{id}/resume" if asked()?.until.is_some() => scoped.require(Action::Read, id).await?,
-        _ => {}
+        "/runs/{id}/resume" if asked()?.until.is_some() => scoped.require(Action::Read, id).await,
+        _ => Ok(()),
     }
-    Ok(next.run(Request::from_parts(parts, Body::from(bytes))).await)
 }

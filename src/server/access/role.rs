@@ -111,6 +111,10 @@ impl Grant {
         self.labels.is_empty() && self.role.agents.is_none()
     }
 
+    pub fn sends_every_event(&self) -> bool {
+        self.can(Action::Send) && self.role.events.is_none()
+    }
+
     pub fn is_unrestricted(&self) -> bool {
         self.sees_every_run() && self.role.events.is_none() && self.role.can.len() == Action::ALL.len()
     }

@@ -10,13 +10,14 @@ use axum::http::request::Parts;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use super::redact;
 use super::role::{Action, Grant};
+use super::{redact, webhooks};
+use crate::machine::state::protocol::type_of;
 use crate::render::Diagram;
 use crate::server::error::{ApiResult, Refusal};
 use crate::{
-    AgentView, AuditFilter, AuditPage, Bulk, BulkAction, BulkOutcome, Coordinator, Error, Filter, Follow, Frame, Inbox,
-    InboxFilter, Launch, Launched, Page, Run, Selector, Summaries, WorkerView,
+    AgentView, AuditFilter, AuditPage, Bulk, BulkAction, BulkOutcome, Coordinator, Delivered, Delivery, Error, Filter,
+    Follow, Frame, Inbox, InboxFilter, Launch, Launched, Page, Run, Selector, Summaries, WorkerView,
 };
 
 /// The whole coordinator, for what has no caller or shows no run.
@@ -58,13 +59,6 @@ impl Scoped {
         Err(self.refuse(action, run, format!("the caller's role cannot `{action}`")).await)
     }
 
-    pub(super) async fn require_event(&self, kind: &str, run: Option<&str>) -> ApiResult<()> {
-        if self.grant.role.events.as_ref().is_none_or(|events| events.contains(kind)) {
-            return Ok(());
-        }
-        Err(self.refuse(Action::Send, run, format!("the caller's role cannot send the event `{kind:.100}`")).await)
-    }
-
     pub fn can_read(&self) -> bool {
         self.grant.can(Action::Read)
     }
@@ -73,9 +67,24 @@ impl Scoped {
         self.grant.can(Action::Send) && self.grant.role.events.as_ref().is_none_or(|events| events.contains(kind))
     }
 
-    pub async fn require_sending(&self, kind: &str, run: &str) -> ApiResult<()> {
-        self.require(Action::Send, Some(run)).await?;
-        self.require_event(kind, Some(run)).await
+    pub async fn require_sending(&self, kind: &str, run: Option<&str>) -> ApiResult<()> {
+        if self.can_send(kind) {
+            return Ok(());
+        }
+        let why = match self.grant.can(Action::Send) {
+            true => format!("the caller's role cannot send the event `{kind:.100}`"),
+            false => "the caller's role cannot `send`".to_owned(),
+        };
+        Err(self.refuse_event(Action::Send, run, Some(kind), why).await)
+    }
+
+    /// Delivers an event, unless its key is a webhook's. Whoever spent one would have the real event taken for a repeat.
+    pub async fn deliver(&self, run: &Run, delivery: Delivery) -> ApiResult<Delivered> {
+        if !self.grant.is_unrestricted() && delivery.key.as_ref().is_some_and(|key| key.starts_with(webhooks::PREFIX)) {
+            let why = format!("keys that start with `{}` are kept for webhooks", webhooks::PREFIX);
+            return Err(self.refuse_event(Action::Send, Some(run.id()), Some(type_of(&delivery.event)), why).await);
+        }
+        Ok(run.deliver(delivery).await?)
     }
 
     /// Refuses to count or change many runs at once, unless they are those of one agent that the role reaches.
@@ -99,7 +108,11 @@ impl Scoped {
     }
 
     async fn refuse(&self, action: Action, run: Option<&str>, why: String) -> Refusal {
-        self.coordinator.record_refusal(&action.to_string(), run, "forbidden").await;
+        self.refuse_event(action, run, None, why).await
+    }
+
+    async fn refuse_event(&self, action: Action, run: Option<&str>, event: Option<&str>, why: String) -> Refusal {
+        self.coordinator.record_refused_event(&action.to_string(), run, event, "forbidden").await;
         Refusal::new(StatusCode::FORBIDDEN, "forbidden", why)
     }
 

@@ -14,8 +14,11 @@ use super::scoped::Unscoped;
 use super::signature::Verifier;
 use super::template::Template;
 use crate::server::error::{ApiResult, Refusal};
-use crate::server::extract::Path;
+use crate::server::extract::{NoDryRun, Path};
 use crate::{Caller, Delivery, parse_json};
+
+/// Begins the names and the dedup keys of webhooks, which no other caller may use.
+pub const PREFIX: &str = "webhooks/";
 
 pub type Webhooks = Arc<BTreeMap<String, Webhook>>;
 
@@ -47,6 +50,7 @@ enum Outcome {
     responses((status = 200, description = "The event is durable, was known already, or is not wanted", body = WebhookReceipt)),
 )]
 pub async fn receive_webhook(
+    _: NoDryRun,
     State(Unscoped(coordinator)): State<Unscoped>,
     Extension(webhooks): Extension<Webhooks>,
     Path(name): Path<String>,
@@ -71,8 +75,8 @@ pub async fn receive_webhook(
     let key = webhook.key.as_ref().map_or(Ok(signed_key), render)?;
     event["type"] = kind.into();
 
-    let run = coordinator.as_caller(Caller::new(format!("webhooks/{name}"))).run(&id).await?;
+    let run = coordinator.as_caller(Caller::new(format!("{PREFIX}{name}"))).run(&id).await?;
     // Under the webhook's name, so that another sender's key is not taken for a repeat.
-    let delivered = run.deliver(Delivery::new(event).key(format!("webhooks/{name}/{key}"))).await?;
+    let delivered = run.deliver(Delivery::new(event).key(format!("{PREFIX}{name}/{key}"))).await?;
     Ok(Json(WebhookReceipt { outcome: if delivered.duplicate { Outcome::Duplicate } else { Outcome::Delivered } }))
 }

@@ -74,7 +74,7 @@ pub async fn answer(caller: &Scoped, thread: &Run, resume: &Resume) -> ApiResult
             return Err(Refusal::invalid_input(why));
         }
     };
-    caller.require_sending(event["type"].as_str().unwrap_or_default(), id).await?;
+    caller.require_sending(event["type"].as_str().unwrap_or_default(), Some(id)).await?;
     // A repeat changes nothing, and another answer to the same question is refused.
     let key = format!("answer {interrupt_id} {event}");
     Ok((run, Delivery::new(event).key(key).question(question)))

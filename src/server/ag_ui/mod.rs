@@ -22,7 +22,7 @@ use self::turn::Turn;
 use super::access::Scoped;
 use super::admission::Slot;
 use super::error::ApiResult;
-use super::extract::{Body, Path};
+use super::extract::{Body, NoDryRun, Path};
 use super::stream::respond;
 use crate::machine::definition::chat::MESSAGE;
 use crate::{Delivery, Error, Launch, Run};
@@ -35,6 +35,7 @@ use crate::{Delivery, Error, Launch, Run};
     )),
 )]
 pub async fn run_agent(
+    _: NoDryRun,
     caller: Scoped,
     Path(agent): Path<String>,
     Extension(slot): Extension<Slot>,
@@ -57,17 +58,17 @@ pub async fn run_agent(
     let messages: Vec<_> =
         unanswered.into_iter().zip(events).filter(|(message, _)| !known.contains(id_of(message))).collect();
     if !messages.is_empty() {
-        caller.require_sending(MESSAGE, run.id()).await?;
+        caller.require_sending(MESSAGE, Some(run.id())).await?;
     }
     let mut answers = Vec::new();
     for resume in resumes {
         answers.push(interrupts::answer(&caller, &run, resume).await?);
     }
     for (asker, answer) in answers {
-        asker.deliver(answer).await?;
+        caller.deliver(&asker, answer).await?;
     }
     for (message, event) in messages {
-        let delivered = run.deliver(Delivery::new(event).key(id_of(message))).await?;
+        let delivered = caller.deliver(&run, Delivery::new(event).key(id_of(message))).await?;
         turn.note_delivered(message.clone(), delivered.step);
     }
     Ok(respond(stream_of(&caller, turn), slot))
@@ -91,7 +92,7 @@ async fn find_or_start(
                 return Ok(None);
             }
             if has_messages {
-                caller.require_sending(MESSAGE, id).await?;
+                caller.require_sending(MESSAGE, Some(id.as_str())).await?;
             }
             match caller.launch(Launch::agent(agent).id(id).input(given.cloned().unwrap_or_else(|| json!({})))).await {
                 Ok(launched) => launched.run,

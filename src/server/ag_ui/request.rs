@@ -65,9 +65,6 @@ pub fn message_event(message: &Json) -> ApiResult<Json> {
         let id = id_of(message);
         Refusal::invalid_input(format_args!("the message `{id:.100}` must be text, or parts of text, data and URLs"))
     };
-    if id_of(message).starts_with("webhooks/") {
-        return Err(Refusal::invalid_input("ids that start with `webhooks/` are kept for webhooks"));
-    }
     let content = match &message["content"] {
         text @ Json::String(_) => text.clone(),
         Json::Array(parts) => {

@@ -120,6 +120,12 @@ fn a_caller_cannot_take_the_name_or_the_keys_of_another_nor_learn_of_a_hidden_pa
     }
     let message = json!({"messageId": "webhooks/payments/1", "content": "hello", "conversationId": "a"});
     ask(&server, &token("alice", "customer"), "POST /messages", message).is(403);
+    let (alice, key) = (token("alice", "customer"), "webhooks/payments/1");
+    send(server.request(Method::POST, "/runs/a/events/MESSAGE").bearer_auth(&alice).header("Idempotency-Key", key))
+        .is(403);
+    ask(&server, &alice, "POST /runs/a/events/MESSAGE?keyField=id", json!({"id": key})).is(403);
+    let turn = json!({"threadId": "a", "runId": "1", "messages": [{"id": key, "role": "user", "content": "hello"}]});
+    ask(&server, &alice, "POST /agents/support/ag-ui", turn).is(403);
     get(&server, &token("bob", "tenant"), "/runs?parent=a").is(404);
     let fork = format!("POST /runs/{child}/fork");
     ask(&server, &token("carol", "supporter"), &fork, json!({"at": 0})).is(403);
@@ -140,10 +146,50 @@ fn a_dry_run_is_refused_by_a_route_that_has_none() {
     let sandbox = Sandbox::new();
     let server = serve(&sandbox);
     start_as_alice(&server, "a");
-    ask(&server, ADMIN, "POST /runs/a/cancel?dryRun=true", json!({})).is(400);
-    ask(&server, ADMIN, "POST /runs/a/cancel", json!({"dryRun": true})).is(400);
-    ask(&server, ADMIN, "POST /runs/a/pause?dryRun=true", json!({})).is(400);
-    assert_eq!(get(&server, ADMIN, "/runs/a").is(200)["status"], "waiting");
+    let before = get(&server, ADMIN, "/runs").is(200);
+    let document = get(&server, ADMIN, "/openapi.json").is(200);
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap() {
+            if method != "get" && !operation["parameters"].to_string().contains("dryRun") {
+                let path = path.replace("{id}", "a").replace("{name}", "support").replace("{type}", "upgrade");
+                let line = format!("{} {path}?dryRun=true", method.to_uppercase());
+                let reply = ask(&server, ADMIN, &line, json!({}));
+                assert!(reply.status == 400 && reply.text.contains("dryRun"), "{line}: {reply:?}");
+            }
+        }
+    }
+    for action in ["cancel", "pause", "resume", "retry"] {
+        ask(&server, ADMIN, &format!("POST /runs/a/{action}"), json!({"dryRun": true})).is(400);
+    }
+    send(server.request(Method::DELETE, "/runs/a?cancel=true").bearer_auth(ADMIN).json(&json!({"dryRun": true})))
+        .is(400);
+    assert_eq!(get(&server, ADMIN, "/runs").is(200), before);
+}
+
+#[test]
+fn a_forbidden_send_is_audited_with_its_event() {
+    let sandbox = Sandbox::new();
+    let server = serve(&sandbox);
+    start_as_alice(&server, "a");
+    for (name, role) in [("alice", "customer"), ("dora", "only-read")] {
+        ask(&server, &token(name, role), "POST /runs/a/events", json!({"type": "REFUND"})).is(403);
+        ask(&server, &token(name, role), "POST /runs/a/events/APPROVE", json!({})).is(403);
+        let audit = get(&server, ADMIN, &format!("/audit?caller={name}")).is(200);
+        let refused = audit["items"].as_array().unwrap().iter().filter(|entry| entry["result"] == "forbidden");
+        let mut events = Vec::from_iter(refused.map(|entry| entry["event"].as_str()));
+        events.sort();
+        assert_eq!(events, [Some("APPROVE"), Some("REFUND")], "{audit}");
+    }
+}
+
+#[test]
+fn an_empty_key_is_refused_rather_than_shared_by_all_events() {
+    let sandbox = Sandbox::new();
+    let server = serve(&sandbox);
+    start_as_alice(&server, "a");
+    let said =
+        ask(&server, ADMIN, "POST /runs/a/events/MESSAGE?keyField=id", json!({"id": ""})).refuses(400, "invalid-input");
+    assert_eq!(said, "the event's key is empty");
 }
 
 /// What a role must have for each route, written apart from the server's own table.
