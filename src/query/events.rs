@@ -7,6 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use serde_json::{Value as Json, json};
 
 use super::built_in::events_of;
 use super::listener::{Listener, Piece};
@@ -15,9 +16,8 @@ use crate::journal::codec::Blocks;
 use crate::journal::reader::JournalReader;
 use crate::journal::records::Record;
 use crate::machine::data::duration::Millis;
-use crate::machine::data::value::{Str, Value};
+use crate::machine::data::value::Str;
 use crate::machine::state::path::Path;
-use crate::machine::state::protocol::event;
 use crate::runtime::drafts::Audience;
 use crate::runtime::engine::Engine;
 use crate::view::{Frame, timestamp};
@@ -32,6 +32,7 @@ pub struct Follow {
     after: Option<String>,
     children: bool,
     stored: bool,
+    brief: bool,
 }
 
 impl Follow {
@@ -43,6 +44,12 @@ impl Follow {
     /// Those of its descendants too, in the order in which they were committed.
     pub fn children(self) -> Self {
         Self { children: true, ..self }
+    }
+
+    /// Leaves out `step.ended`, `tool.started`, and `tool.ended` with no error, which are most of a run's events. The
+    /// others keep their ids.
+    pub fn brief(self) -> Self {
+        Self { brief: true, ..self }
     }
 
     /// Only those that are stored by now: the stream ends where it would wait.
@@ -71,6 +78,7 @@ struct Follower {
     path: Path,
     children: bool,
     stored: bool,
+    brief: bool,
     cursor: Cursor,
     /// Events of the step at the cursor that were given earlier.
     skip: usize,
@@ -99,7 +107,7 @@ fn parse_cursor(id: &str) -> Option<(Cursor, usize)> {
 }
 
 pub fn follow(engine: Arc<Engine>, path: Path, options: Follow) -> BoxStream<'static, Result<Frame, Error>> {
-    let Follow { after, children, stored } = options;
+    let Follow { after, children, stored, brief } = options;
     let Some((cursor, skip)) = after.as_deref().map_or(Some((Cursor::default(), 0)), parse_cursor) else {
         return stream::iter([Err(Error::InvalidInput("that is not the id of an event".to_owned()))]).boxed();
     };
@@ -112,6 +120,7 @@ pub fn follow(engine: Arc<Engine>, path: Path, options: Follow) -> BoxStream<'st
         path,
         children,
         stored,
+        brief,
         cursor,
         skip,
         ready: VecDeque::new(),
@@ -168,8 +177,8 @@ impl Follower {
         self.cursor = Cursor { own: self.cursor.own.max(first), logged: self.cursor.logged.max(logged) };
         self.skip = 0;
         self.known.clear();
-        let event = Value::map([("type", "history.trimmed".into()), ("step", first.into())]);
-        let frame = self.frame(&path, first, self.engine.now(), &event).await?;
+        let event = json!({"type": "history.trimmed", "step": first});
+        let frame = self.frame(&path, first, self.engine.now(), event).await?;
         self.ready.push_back(frame);
         Ok(true)
     }
@@ -221,11 +230,14 @@ impl Follower {
             (None, None) => Vec::new(),
         };
         let Cursor { own, logged } = self.cursor;
-        for (index, (event, built_in)) in
-            events_of(step, record, &before).into_iter().enumerate().skip(std::mem::take(&mut self.skip))
-        {
-            let frame = self.frame(run, step, record.at, &event).await?;
-            self.ready.push_back(Frame { id: Some(format!("{own}-{logged}-{index}")), built_in, ..frame });
+        let events = events_of(step, record, &before);
+        for (index, event) in events.iter().enumerate().skip(std::mem::take(&mut self.skip)) {
+            if self.brief && event.is_routine() {
+                continue;
+            }
+            let frame = self.frame(run, step, record.at, event.to_json(step)).await?;
+            let id = Some(format!("{own}-{logged}-{index}"));
+            self.ready.push_back(Frame { id, built_in: event.is_built_in(), ..frame });
         }
         self.cursor.own += u64::from(*run == self.path);
         if record.ends {
@@ -236,10 +248,11 @@ impl Follower {
 
     async fn add_deltas(&mut self, pieces: Vec<Piece>) -> Result<(), Error> {
         for Piece { draft, text, at, restarts } in pieces {
-            let delta = event("model.delta").with("callId", draft.call_id.clone()).with("name", draft.name.clone());
-            let delta =
-                if restarts { delta.with("text", text).with("restart", true) } else { delta.with("text", text) };
-            let frame = self.frame(&draft.run, draft.step, at, &delta).await?;
+            let mut delta = json!({"type": "model.delta", "callId": draft.call_id, "name": draft.name, "text": text});
+            if restarts {
+                delta["restart"] = true.into();
+            }
+            let frame = self.frame(&draft.run, draft.step, at, delta).await?;
             self.ready.push_back(frame);
             // No step of such a run is read, so nothing else would forget it.
             if !self.children && draft.run != self.path {
@@ -249,7 +262,7 @@ impl Follower {
         Ok(())
     }
 
-    async fn frame(&mut self, run: &Path, step: u64, at: Millis, event: &Value) -> Result<Frame, Error> {
+    async fn frame(&mut self, run: &Path, step: u64, at: Millis, event: Json) -> Result<Frame, Error> {
         let Known { id, name, .. } = self.know(run).await?;
         Ok(Frame {
             id: None,
@@ -257,7 +270,7 @@ impl Follower {
             name: name.to_string(),
             step,
             at: timestamp(at),
-            event: event.to_json(),
+            event,
             built_in: true,
         })
     }

@@ -85,6 +85,7 @@ impl Progress {
 
     /// Each with its root's id. An error only ends the progress.
     fn frames(&self, follow: Follow) -> BoxStream<'static, (String, Frame)> {
+        let follow = if matches!(self.style, Style::Json) { follow } else { follow.brief() };
         let streams = self.roots.iter().map(|(id, (root, cursor))| {
             let (id, follow) = (id.clone(), cursor.iter().fold(follow.clone().children(), Follow::after));
             root.events(follow).filter_map(move |frame| future::ready(frame.ok().map(|frame| (id.clone(), frame))))

@@ -37,7 +37,7 @@ impl Tree {
                 latest.push_str(&text::line(&frame.event["text"].as_str().unwrap_or_default().replace('\n', " ")));
                 latest.drain(..latest.char_indices().nth_back(TAIL).map_or(0, |(start, _)| start));
             }
-            "step.ended" if self.streaming.remove(&frame.run) => drop(self.latest.remove(&frame.run)),
+            "step.started" if self.streaming.remove(&frame.run) => drop(self.latest.remove(&frame.run)),
             "run.completed" | "run.failed" | "run.cancelled" => drop(self.latest.remove(&frame.run)),
             _ => {}
         }

@@ -262,6 +262,12 @@ pub async fn a_stream_resumes_exactly_after_any_frame(backend: &Backend) {
         let later = run.events(Follow::default().children().after(frame.id.clone().unwrap()));
         assert_eq!(text(&later.try_collect::<Vec<_>>().await.unwrap()), text(&all[position + 1..]), "after {position}");
     }
+
+    let brief: Vec<_> = run.events(Follow::default().children().brief()).try_collect().await.unwrap();
+    let mut kept = all.clone();
+    kept.retain(|frame| !matches!(frame.event["type"].as_str(), Some("step.ended" | "tool.started" | "tool.ended")));
+    assert!(kept.len() < all.len());
+    assert_eq!(text(&brief), text(&kept));
 }
 
 pub async fn lists_page_through_roots_and_descendants_once(backend: &Backend) {
