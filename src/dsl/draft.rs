@@ -8,9 +8,10 @@ use super::agent::{Agent, Data, Names, Patch};
 use super::codec;
 use super::shape::{self, Shape};
 use super::suspects::{self, Usage};
-use super::task::UnboundTask;
 use crate::diagnostic::code::BAD_DEFINITION;
 use crate::diagnostic::{Finding, nearest};
+use crate::effects::flow::Concurrency;
+use crate::effects::task::TaskFn;
 use crate::machine::data::failure::{Failure, code};
 use crate::machine::data::labels::check_name;
 use crate::machine::data::limits::Limits;
@@ -28,7 +29,7 @@ pub struct Blueprint {
     pub(crate) agent: core::Agent,
     pub(crate) limits: Limits,
     /// Its nodes and inline tasks, as `agent::name`.
-    pub(crate) tasks: Map<(Signature, UnboundTask)>,
+    pub(crate) tasks: Map<(Signature, TaskFn)>,
     /// The name and the version of each Rust agent that it starts.
     pub(crate) children: Vec<(Str, Str)>,
     pub(crate) usages: Vec<Usage>,
@@ -108,10 +109,16 @@ impl Draft {
         draft
     }
 
+    #[track_caller]
     pub fn label<A: Agent>(&mut self, name: &str, value: impl Fn(A::Input) -> String + Send + Sync + 'static) {
         self.accept(&place("labels"), check_name(name));
         let value = Expr::closure(move |scope| Ok(Some(value(codec::input(scope.input)?).into())));
         self.blueprint.agent.labels.insert(name.into(), value);
+    }
+
+    #[track_caller]
+    pub fn concurrency(&mut self, concurrency: Concurrency) {
+        self.blueprint.agent.concurrency = self.accept(&place("concurrency"), concurrency.checked());
     }
 
     #[track_caller]

@@ -55,7 +55,7 @@ impl Pending {
         registry: &mut Registry,
         tasks: &mut Map<TaskFn>,
     ) -> Result<Vec<Manifest>, ManifestError> {
-        let Self { blueprints, earlier, services, denies_warnings, mut mistakes } = self;
+        let Self { blueprints, earlier, denies_warnings, mut mistakes, .. } = self;
         let mut agents = Vec::new();
         let all = blueprints.into_iter().map(|one| (one, false)).chain(earlier.into_iter().map(|one| (one, true)));
         for (Blueprint { mut agent, limits, tasks: own, children, usages, mistakes: found }, is_earlier) in all {
@@ -72,7 +72,7 @@ impl Pending {
                     agent.actors.insert(src.clone(), signature.clone());
                 }
                 registry.tasks.entry(src).or_insert(signature);
-                tasks.insert(key, task(services.clone()));
+                tasks.insert(key, task);
             }
             defer_messages(&mut agent);
             agents.push((Arc::new(agent), limits, children, is_earlier));

@@ -9,12 +9,9 @@ use parking_lot::Mutex;
 use super::agent::{Agent, Data, TaskResult};
 use super::codec;
 use super::shape::{self, Shape};
-use crate::effects::task::{Call, Services, TaskFn};
+use crate::effects::task::{Call, TaskFn};
 use crate::machine::data::failure::{Failure, code};
 use crate::machine::definition::agent::Signature;
-
-/// A task that has yet to be given the coordinator's services.
-pub type UnboundTask = Box<dyn FnOnce(Services) -> TaskFn + Send + Sync>;
 
 pub fn failure_of(error: Box<dyn std::error::Error + Send + Sync>) -> Failure {
     error.downcast::<Failure>().map_or_else(
@@ -59,7 +56,6 @@ where
 /// and cancellation.
 pub struct NodeCall<A: Agent> {
     call: Call,
-    services: Services,
     reported: Arc<Mutex<Reported<A::Emit>>>,
     agent: PhantomData<fn() -> A>,
 }
@@ -77,13 +73,13 @@ impl<Emit> Default for Reported<Emit> {
 }
 
 impl<A: Agent> NodeCall<A> {
-    pub(crate) fn new(call: Call, services: Services, reported: Arc<Mutex<Reported<A::Emit>>>) -> Self {
-        Self { call, services, reported, agent: PhantomData }
+    pub(crate) fn new(call: Call, reported: Arc<Mutex<Reported<A::Emit>>>) -> Self {
+        Self { call, reported, agent: PhantomData }
     }
 
     /// The value of this type that was given to [`Builder::service`](crate::Builder::service).
     pub fn service<T: Send + Sync + 'static>(&self) -> Result<&T, Failure> {
-        self.services.get()
+        self.call.service()
     }
 
     /// Emits an event. It is committed with the node's result, so a node that fails or is repeated emits nothing twice.

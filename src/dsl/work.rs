@@ -11,7 +11,7 @@ use super::policy::Retry;
 use super::shape::Shape;
 use super::suspects::Usage;
 use super::task;
-use crate::effects::task::Call;
+use crate::effects::task::{Call, TaskFn};
 use crate::machine::data::failure::{Failure, code};
 use crate::machine::data::value::{Str, Value};
 use crate::machine::definition::action::Site;
@@ -57,7 +57,7 @@ impl<A: Agent> Work<A> {
         Work::of(&name.clone()).declaring(move |draft, invoke| {
             let signature = draft.accept(&invoke.place, task::signature::<I, O>()).unwrap_or_default();
             invoke.id.get_or_insert_with(|| Expr::literal(name.clone()));
-            invoke.src = draft.own_task(&invoke.place, &name, signature, Box::new(|_| task));
+            invoke.src = draft.own_task(&invoke.place, &name, signature, task);
         })
     }
 }
@@ -205,7 +205,7 @@ impl Draft {
     }
 
     /// Declares a task that belongs to this agent, and returns its `src`.
-    pub fn own_task(&mut self, place: &Place, name: &str, signature: Signature, task: task::UnboundTask) -> Str {
+    pub fn own_task(&mut self, place: &Place, name: &str, signature: Signature, task: TaskFn) -> Str {
         let src = Str::from(format!("{}::{name}", self.blueprint.agent.name));
         if self.blueprint.tasks.insert(src.clone(), (signature, task)).is_some() {
             self.mistake(place, format!("two tasks or nodes are called `{name}`"));

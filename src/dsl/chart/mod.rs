@@ -59,6 +59,7 @@ impl<A: Agent> Chart<A> {
     }
 
     /// Gives each root run of this agent a label, made from its input.
+    #[track_caller]
     pub fn label(&mut self, name: &str, value: impl Fn(A::Input) -> String + Send + Sync + 'static) -> &mut Self {
         self.draft.label::<A>(name, value);
         self
@@ -67,7 +68,7 @@ impl<A: Agent> Chart<A> {
     /// Limits the runs of this agent that have started and not ended. Further ones wait to start.
     #[track_caller]
     pub fn concurrency(&mut self, concurrency: Concurrency) -> &mut Self {
-        self.draft.blueprint.agent.concurrency = self.draft.accept(&place("concurrency"), concurrency.checked());
+        self.draft.concurrency(concurrency);
         self
     }
 

@@ -21,9 +21,10 @@ use super::draft::{Blueprint, Draft, place};
 use super::names::Payload;
 use super::policy::{Limits, Reducer};
 use super::request::{Prompt, decision};
-use super::task::{NodeCall, Reported, UnboundTask, failure_of};
+use super::task::{NodeCall, Reported, failure_of};
 use super::work::Work;
 use crate::effects::flow::Concurrency;
+use crate::effects::task::TaskFn;
 use crate::machine::data::failure::{Failure, code};
 use crate::machine::data::quota::Priority;
 use crate::machine::data::value::Value;
@@ -76,6 +77,7 @@ impl<A: Agent> Graph<A> {
     }
 
     /// Gives each root run of this agent a label, made from its input.
+    #[track_caller]
     pub fn label(&mut self, name: &str, value: impl Fn(A::Input) -> String + Send + Sync + 'static) -> &mut Self {
         self.draft.label::<A>(name, value);
         self
@@ -84,7 +86,7 @@ impl<A: Agent> Graph<A> {
     /// Limits the runs of this agent that have started and not ended. Further ones wait to start.
     #[track_caller]
     pub fn concurrency(&mut self, concurrency: Concurrency) -> &mut Self {
-        self.draft.blueprint.agent.concurrency = self.draft.accept(&place("concurrency"), concurrency.checked());
+        self.draft.concurrency(concurrency);
         self
     }
 
@@ -292,26 +294,21 @@ impl<A: Agent> Graph<A> {
 }
 
 /// The task reads the run's context, which cannot change before the barrier, so no copy of it is stored as an input.
-fn node_task<A: Agent, C: Data, R: Outcome<A>, F>(
-    run: impl Fn(C, NodeCall<A>) -> F + Send + Sync + 'static,
-) -> UnboundTask
+fn node_task<A: Agent, C: Data, R: Outcome<A>, F>(run: impl Fn(C, NodeCall<A>) -> F + Send + Sync + 'static) -> TaskFn
 where
     F: Future<Output = TaskResult<R>> + Send + 'static,
 {
-    Box::new(|services| {
-        let shared = Arc::new((run, encoder::<A, R>()));
-        Arc::new(move |_, mut call| {
-            let (shared, services) = (shared.clone(), services.clone());
-            async move {
-                let (run, encode) = &*shared;
-                let context = codec::context(&std::mem::take(&mut call.context))?;
-                let reported = Arc::new(Mutex::default());
-                let outcome =
-                    run(context, NodeCall::new(call, services, reported.clone())).await.map_err(failure_of)?;
-                encode(outcome, std::mem::take(&mut *reported.lock()))
-            }
-            .boxed()
-        })
+    let shared = Arc::new((run, encoder::<A, R>()));
+    Arc::new(move |_, mut call| {
+        let shared = shared.clone();
+        async move {
+            let (run, encode) = &*shared;
+            let context = codec::context(&std::mem::take(&mut call.context))?;
+            let reported = Arc::new(Mutex::default());
+            let outcome = run(context, NodeCall::new(call, reported.clone())).await.map_err(failure_of)?;
+            encode(outcome, std::mem::take(&mut *reported.lock()))
+        }
+        .boxed()
     })
 }
 

@@ -168,3 +168,10 @@ async fn a_panic_in_compute_takes_its_fail_edge() {
     assert!(notes[0].starts_with("crashed") && notes[0].contains("index out of bounds"), "{notes:?}");
     assert_eq!(coordinator.stats().restarts, 0);
 }
+
+#[test]
+fn a_wrong_label_is_reported_where_it_is_written() {
+    let mut chart = chart();
+    chart.label("a=b", |()| String::new());
+    assert_warns(in_memory().agent(chart), "the name of a label");
+}
