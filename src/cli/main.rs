@@ -25,6 +25,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use globals::Globals;
 use problem::{Outcome, Problem};
@@ -63,6 +64,7 @@ fn execute(Cli { command, globals }: Cli) -> Outcome {
     if let Err(why) = &exporter {
         tracing::warn!("no traces are exported: {why}");
     }
+    allow_more_open_files();
     let runtime = tokio::runtime::Runtime::new().map_err(Problem::system("cannot start"))?;
     let outcome = runtime.block_on(async {
         signals::survive_file_size_limit()?;
@@ -71,6 +73,18 @@ fn execute(Cli { command, globals }: Cli) -> Outcome {
     // Dropping the tasks ends the processes of tools. A thread that waits for stdin must not hold up the exit.
     runtime.shutdown_timeout(Duration::from_millis(500));
     outcome
+}
+
+/// Raises the soft limit towards the hard one. The usual 1,024 would hold back connections and calls.
+fn allow_more_open_files() {
+    const WANTED: u64 = 65_536;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raised = maximum.map_or(WANTED, |maximum| maximum.min(WANTED));
+    if current.is_some_and(|current| current < raised)
+        && let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum })
+    {
+        tracing::debug!("the limit on open files stays as it is: {error}");
+    }
 }
 
 /// The arguments were not understood, so `--json` is looked for among the raw ones.

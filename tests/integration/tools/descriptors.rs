@@ -54,3 +54,13 @@ fn http_tools_and_models_wait_for_descriptors() {
         assert_eq!(run["usage"]["modelCalls"], if is_model { 400 } else { 0 });
     }
 }
+
+#[test]
+fn a_low_soft_limit_is_raised_to_the_hard_one() {
+    let sandbox = Sandbox::new();
+    let states = json!({"a": {"invoke": {"src": "work", "onDone": "b"}}, "b": {"type": "final", "output": "{{ event.output }}"}});
+    let agent = json!({"tools": {"work": {"command": ["sh", "-c", "ulimit -n"]}}, "initial": "a", "states": states});
+    sandbox.write("agent.json", agent.to_string());
+    let script = "ulimit -n 512 && ulimit -S -n 128 && exec dormouse run agent.json --json";
+    assert_eq!(Process::spawn(sandbox.program("sh").args(["-c", script])).wait().exits(0).json()["output"], 512);
+}
