@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
+
 use super::effects::Effects;
 use super::{Coordinator, Owner, StepView};
 use crate::dsl::install::{Pending, findings};
@@ -141,35 +143,42 @@ impl Builder {
     ///
     /// # Errors
     /// [`Error::Manifest`] has the mistakes in manifests and in Rust definitions.
-    pub async fn start(mut self) -> Result<Coordinator, Error> {
-        let entry = self.manifests.first().and_then(|manifest| manifest.program.entry.clone());
-        let programs = self.link()?;
-        let Self { store, script, models, mut settings, mut registry, tasks, watchers, .. } = self;
-        if script.as_ref().is_some_and(Script::is_recording) {
-            let why =
-                "the script is a recording, which only `test` and `simulate` replay; here its calls would be made";
-            return Err(Error::InvalidInput(why.to_owned()));
-        }
-        let script = script.map(|script| script.inner);
-        let knows = |name: &str, config: Option<&_>| models.knows(name, config);
-        let findings = findings(&programs, |program| program.unrunnable(&registry, script.as_deref(), &knows));
-        if !findings.is_empty() {
-            return Err(ManifestError::new(findings).into());
-        }
-        let only = registry.agents.keys().next().filter(|_| registry.agents.len() == 1);
-        let entry = entry.or(only.cloned());
-        super::schedules::link(&mut registry, &programs, entry.as_ref(), (settings.clock)())?;
-        if !watchers.is_empty() {
-            settings.watcher = Some(Arc::new(move |id, step, record| {
-                let view = step_view(id, step, record);
-                watchers.iter().for_each(|watch| watch(&view));
-            }));
-        }
-        let store = match store {
-            Some(store) => store::with_peers(store).await,
-            None => store::open(DEFAULT_STORE).await?,
-        };
-        let engine = startup::start(store, Arc::new(Effects::new(tasks, models)), registry, settings).await?;
-        Ok(Coordinator::of(Owner { engine, entry, script }))
+    pub async fn start(self) -> Result<Coordinator, Error> {
+        self.into_coordinator().await
+    }
+
+    fn into_coordinator(mut self) -> BoxFuture<'static, Result<Coordinator, Error>> {
+        Box::pin(async move {
+            let entry = self.manifests.first().and_then(|manifest| manifest.program.entry.clone());
+            let programs = self.link()?;
+            let Self { store, script, models, mut settings, mut registry, tasks, watchers, .. } = self;
+            if script.as_ref().is_some_and(Script::is_recording) {
+                let why =
+                    "the script is a recording, which only `test` and `simulate` replay; here its calls would be made";
+                return Err(Error::InvalidInput(why.to_owned()));
+            }
+            let script = script.map(|script| script.inner);
+            let knows = |name: &str, config: Option<&_>| models.knows(name, config);
+            let findings = findings(&programs, |program| program.unrunnable(&registry, script.as_deref(), &knows));
+            if !findings.is_empty() {
+                return Err(ManifestError::new(findings).into());
+            }
+            let only = registry.agents.keys().next().filter(|_| registry.agents.len() == 1);
+            let entry = entry.or(only.cloned());
+            super::schedules::link(&mut registry, &programs, entry.as_ref(), (settings.clock)())?;
+            if !watchers.is_empty() {
+                settings.watcher = Some(Arc::new(move |id, step, record| {
+                    let view = step_view(id, step, record);
+                    watchers.iter().for_each(|watch| watch(&view));
+                }));
+            }
+            let store = match store {
+                Some(store) => store::with_peers(store).await,
+                None => store::open(DEFAULT_STORE).await?,
+            };
+            let effects = Arc::new(Effects::new(tasks, models, !registry.earlier.is_empty()));
+            let engine = startup::start(store, effects, registry, settings).await?;
+            Ok(Coordinator::of(Owner { engine, entry, script }))
+        })
     }
 }

@@ -24,16 +24,21 @@ pub struct Effects {
     tasks: Map<TaskFn>,
     models: Models,
     tools: Tools,
+    /// Whether any task may be kept under a version too.
+    has_earlier_versions: bool,
 }
 
 impl Effects {
-    pub fn new(tasks: Map<TaskFn>, models: Models) -> Self {
-        Self { tasks, models, tools: Tools::default() }
+    pub fn new(tasks: Map<TaskFn>, models: Models, has_earlier_versions: bool) -> Self {
+        Self { tasks, models, tools: Tools::default(), has_earlier_versions }
     }
 
     async fn task(&self, request: &CallRequest) -> Result<Value, Failure> {
         let CallRequest { call, idempotency_key, step, context, cancelled, .. } = request;
-        let earlier = self.tasks.get(&versioned_key(&call.src, &request.agent.version));
+        let earlier = match self.has_earlier_versions {
+            true => self.tasks.get(&versioned_key(&call.src, &request.agent.version)),
+            false => None,
+        };
         let task = earlier.or_else(|| self.tasks.get(&call.src)).ok_or_else(|| unknown(&call.src))?;
         let about = Call {
             run_id: call.run_id.clone(),

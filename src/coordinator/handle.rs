@@ -202,7 +202,7 @@ impl<A: Agent> Handle<A> {
     async fn child_ids(&self, filter: Filter) -> Result<Vec<(String, String)>, Error> {
         let (mut found, mut filter) = (Vec::new(), filter.parent(self.id()));
         loop {
-            let page = self.run.coordinator.list(filter.clone()).await?;
+            let page = self.run.coordinator.summaries(filter.clone()).await?;
             found.extend(page.items.into_iter().map(|child| (child.name.unwrap_or_default(), child.id)));
             let Some(cursor) = page.next else { return Ok(found) };
             filter = filter.after(cursor);

@@ -1,4 +1,7 @@
 //! The public face of the runtime, with values as JSON.
+//!
+//! An `async fn` is compiled again wherever it is awaited, in this crate and in every program. So the large ones, here
+//! and in `query`, are plain functions that return a `BoxFuture`.
 
 pub mod blocking;
 mod builder;
@@ -26,6 +29,8 @@ mod workers;
 
 use std::sync::Arc;
 use std::time::Duration;
+
+use futures::future::BoxFuture;
 
 pub use crate::query::events::Follow;
 pub use crate::query::listing::{Filter, Page};
@@ -106,39 +111,41 @@ impl Coordinator {
             self.refuse_scheduled_id(launch.id.as_deref()).await?;
             self.create(launch).await
         };
-        self.audit_refusal(draft, Box::pin(create)).await
+        self.audit_refusal(draft, create).await
     }
 
-    async fn create(&self, launch: Launch) -> Result<Launched, Error> {
-        let Launch { agent, id, input, until, labels, priority } = launch;
-        let (name, definition) = self.agent_to_start(agent)?;
-        if let Some(id) = &id
-            && let Some(found) = self.find_again(id, &name, input.as_ref(), &labels).await?
-        {
-            return Ok(found);
-        }
-        let first = self.first_input(&definition, input.clone())?;
-        let all_labels = self.first_labels(&definition, &first, labels.clone())?;
-        let until = until.map(|until| until.within(&definition.agent)).transpose()?;
-        let catalog = &self.engine().catalog;
-        catalog.keep(&definition.program.hash, &definition.program.source).await?;
-        if let Some(script) = &self.0.script {
-            catalog.keep_script(script).await?;
-        }
-        let terms = TreeConfig {
-            labels: all_labels,
-            priority: priority.unwrap_or(definition.agent.priority),
-            limits: definition.program.limits,
-            script: self.0.script.as_ref().map(|script| script.hash.clone()),
-        };
-        let (path, head) = self.new_root(id, definition.reference(), terms);
-        let run = Run::new(self.clone(), path, head.id.clone());
-        let creation = Creation { head, from: StartFrom::Input(first), until };
-        if run.route(Command::Create(Box::new(creation))).await? != Answer::IdTaken {
-            return Ok(Launched { run, created: true });
-        }
-        let found = self.find_again(run.id(), &name, input.as_ref(), &labels).await?;
-        found.ok_or_else(|| Error::Conflict(format!("the run `{}` was pruned as it was started again", run.id())))
+    fn create(&self, launch: Launch) -> BoxFuture<'_, Result<Launched, Error>> {
+        Box::pin(async move {
+            let Launch { agent, id, input, until, labels, priority } = launch;
+            let (name, definition) = self.agent_to_start(agent)?;
+            if let Some(id) = &id
+                && let Some(found) = self.find_again(id, &name, input.as_ref(), &labels).await?
+            {
+                return Ok(found);
+            }
+            let first = self.first_input(&definition, input.clone())?;
+            let all_labels = self.first_labels(&definition, &first, labels.clone())?;
+            let until = until.map(|until| until.within(&definition.agent)).transpose()?;
+            let catalog = &self.engine().catalog;
+            catalog.keep(&definition.program.hash, &definition.program.source).await?;
+            if let Some(script) = &self.0.script {
+                catalog.keep_script(script).await?;
+            }
+            let terms = TreeConfig {
+                labels: all_labels,
+                priority: priority.unwrap_or(definition.agent.priority),
+                limits: definition.program.limits,
+                script: self.0.script.as_ref().map(|script| script.hash.clone()),
+            };
+            let (path, head) = self.new_root(id, definition.reference(), terms);
+            let run = Run::new(self.clone(), path, head.id.clone());
+            let creation = Creation { head, from: StartFrom::Input(first), until };
+            if run.route(Command::Create(Box::new(creation))).await? != Answer::IdTaken {
+                return Ok(Launched { run, created: true });
+            }
+            let found = self.find_again(run.id(), &name, input.as_ref(), &labels).await?;
+            found.ok_or_else(|| Error::Conflict(format!("the run `{}` was pruned as it was started again", run.id())))
+        })
     }
 
     /// Says why [`launch`](Self::launch) would refuse to start this as a new run, without touching the store.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use serde_json::Value as Json;
 
@@ -22,8 +23,7 @@ use crate::machine::state::protocol::AgentRef;
 use crate::machine::state::snapshot::{ForkSource, Outcome};
 use crate::manifest::Manifest;
 use crate::query::calls::{self, CallFilter, Calls};
-use crate::query::reading::Reader;
-use crate::query::{events, history};
+use crate::query::{events, history, reading};
 use crate::runtime::command::{Answer, Command, Creation, Request, StartFrom};
 use crate::runtime::{routing, waiting};
 
@@ -48,13 +48,15 @@ impl Run {
     pub(crate) async fn submit(&self, command: Command) -> Result<Answer, Error> {
         let sender = self.coordinator.sender(&self.id);
         let draft = sender.and_then(|sender| sender.draft_for(&command, self.coordinator.engine().now()));
-        self.coordinator.audit_refusal(draft, Box::pin(self.route(command))).await
+        self.coordinator.audit_refusal(draft, self.route(command)).await
     }
 
     /// Has the run take a command, for a method that logs its own refusals.
-    pub(super) async fn route(&self, command: Command) -> Result<Answer, Error> {
-        let request = Request { run: self.path.clone(), command, sender: self.coordinator.sender(&self.id) };
-        routing::submit(self.coordinator.engine(), request).await.map_err(|error| self.with_id(error))
+    pub(super) fn route(&self, command: Command) -> BoxFuture<'_, Result<Answer, Error>> {
+        Box::pin(async move {
+            let request = Request { run: self.path.clone(), command, sender: self.coordinator.sender(&self.id) };
+            routing::submit(self.coordinator.engine(), request).await.map_err(|error| self.with_id(error))
+        })
     }
 
     /// Waits for what comes before a command, and adds to the audit log if that refuses the `action` already.
@@ -111,24 +113,29 @@ impl Run {
     /// The run as it stands.
     pub async fn view(&self) -> Result<RunView, Error> {
         let head = self.journal().head_again(&self.path).await?;
-        let reader = Reader::new(self.coordinator.engine(), &self.path).await?;
-        reader.view(&self.path, head, None).await.map_err(|error| self.with_id(error))
+        reading::view(self.coordinator.engine(), &self.path, head, None).await.map_err(|error| self.with_id(error))
     }
 
     /// The run as an earlier step left it. Its `usage` and the status of its children are today's.
     pub async fn view_at(&self, step: u64) -> Result<RunView, Error> {
         let (head, then) = (self.journal().head_again(&self.path).await?, self.at(step).await?);
-        Reader::new(self.coordinator.engine(), &self.path).await?.view(&self.path, head, Some(then)).await
+        reading::view(self.coordinator.engine(), &self.path, head, Some(then)).await
     }
 
-    async fn at(&self, step: u64) -> Result<Checkpoint, Error> {
-        let then =
-            self.journal().replay(&self.path, step.saturating_add(1)).await.map_err(|error| self.with_id(error))?.at;
-        if then.steps <= step {
-            let last = then.steps.saturating_sub(1);
-            return Err(Error::NotFound(format!("the run `{}` has no step {step}; its last is {last}", self.id)));
-        }
-        Ok(then)
+    fn at(&self, step: u64) -> BoxFuture<'_, Result<Checkpoint, Error>> {
+        Box::pin(async move {
+            let then = self
+                .journal()
+                .replay(&self.path, step.saturating_add(1))
+                .await
+                .map_err(|error| self.with_id(error))?
+                .at;
+            if then.steps <= step {
+                let last = then.steps.saturating_sub(1);
+                return Err(Error::NotFound(format!("the run `{}` has no step {step}; its last is {last}", self.id)));
+            }
+            Ok(then)
+        })
     }
 
     /// At most `limit` steps, from the first or from the one after `after`.
@@ -163,7 +170,11 @@ impl Run {
 
     /// Drives the run's whole tree until it ends, is paused, or has nothing in flight and no timer due within `wait`.
     pub async fn settle(&self, wait: Duration) -> Result<(), Error> {
-        waiting::settle(self.coordinator.engine(), &self.path.root(), wait).await.map_err(|error| self.with_id(error))
+        self.settle_tree(wait).await.map_err(|error| self.with_id(error))
+    }
+
+    fn settle_tree(&self, wait: Duration) -> BoxFuture<'_, Result<(), Error>> {
+        Box::pin(async move { waiting::settle(self.coordinator.engine(), &self.path.root(), wait).await })
     }
 
     /// Waits for the run to end.
@@ -245,42 +256,44 @@ impl Run {
 
     /// Makes a new, paused root run from an earlier step. Calls and children that were unfinished then start afresh.
     pub async fn fork(&self, fork: Fork) -> Result<Run, Error> {
-        self.audited("fork", Box::pin(self.create_fork(fork))).await
+        self.audited("fork", self.create_fork(fork)).await
     }
 
-    async fn create_fork(&self, fork: Fork) -> Result<Run, Error> {
-        let Fork { step, id, set, is_typed } = fork;
-        let taken = |id: &str| Error::Conflict(format!("a run with the id `{id}` exists"));
-        if let Some(id) = &id {
-            check_id(id)?;
-            self.coordinator.refuse_scheduled_id(Some(id)).await?;
-            if self.journal().find(id).await?.is_some() {
-                return Err(taken(id));
+    fn create_fork(&self, fork: Fork) -> BoxFuture<'_, Result<Run, Error>> {
+        Box::pin(async move {
+            let Fork { step, id, set, is_typed } = fork;
+            let taken = |id: &str| Error::Conflict(format!("a run with the id `{id}` exists"));
+            if let Some(id) = &id {
+                check_id(id)?;
+                self.coordinator.refuse_scheduled_id(Some(id)).await?;
+                if self.journal().find(id).await?.is_some() {
+                    return Err(taken(id));
+                }
             }
-        }
-        let (agent, terms) = (
-            self.journal().head_again(&self.path).await?.agent,
-            self.journal().head_again(&self.path.root()).await?.terms,
-        );
-        let (then, definition) = (self.at(step).await?.snapshot, self.definition().await?);
-        let resumer = Resumer {
-            journal: self.journal(),
-            path: &self.path,
-            agent: definition.agent_for(agent.built_in),
-            is_moving: false,
-        };
-        let (agent, snapshot) = self.fit_for_fork(step, recovery::fork_point(resumer, then, step).await?).await?;
-        let mut snapshot = Box::new(snapshot);
-        snapshot.forked_from = Some(ForkSource { run: self.id.clone(), step });
-        let set = set.unwrap_or_else(|| Map::default().into());
-        let set = recovery::checked_fields(&definition.agent, &snapshot.context, &set, is_typed)?;
-        let (path, head) = self.coordinator.new_root(id, agent, terms);
-        let run = Self::new(self.coordinator.clone(), path, head.id.clone());
-        let creation = Creation { head, from: StartFrom::Fork { snapshot, set }, until: None };
-        match run.route(Command::Create(Box::new(creation))).await? {
-            Answer::IdTaken => Err(taken(&run.id)),
-            _ => Ok(run),
-        }
+            let (agent, terms) = (
+                self.journal().head_again(&self.path).await?.agent,
+                self.journal().head_again(&self.path.root()).await?.terms,
+            );
+            let (then, definition) = (self.at(step).await?.snapshot, self.definition().await?);
+            let resumer = Resumer {
+                journal: self.journal(),
+                path: &self.path,
+                agent: definition.agent_for(agent.built_in),
+                is_moving: false,
+            };
+            let (agent, snapshot) = self.fit_for_fork(step, recovery::fork_point(resumer, then, step).await?).await?;
+            let mut snapshot = Box::new(snapshot);
+            snapshot.forked_from = Some(ForkSource { run: self.id.clone(), step });
+            let set = set.unwrap_or_else(|| Map::default().into());
+            let set = recovery::checked_fields(&definition.agent, &snapshot.context, &set, is_typed)?;
+            let (path, head) = self.coordinator.new_root(id, agent, terms);
+            let run = Self::new(self.coordinator.clone(), path, head.id.clone());
+            let creation = Creation { head, from: StartFrom::Fork { snapshot, set }, until: None };
+            match run.route(Command::Create(Box::new(creation))).await? {
+                Answer::IdTaken => Err(taken(&run.id)),
+                _ => Ok(run),
+            }
+        })
     }
 }
 

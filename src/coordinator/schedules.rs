@@ -153,8 +153,7 @@ impl Coordinator {
             }
         };
         let start = launch(name, schedule, due)?;
-        let launched =
-            self.audit_refusal(self.draft("start", start.id.as_deref()), Box::pin(self.create(start))).await?;
+        let launched = self.audit_refusal(self.draft("start", start.id.as_deref()), self.create(start)).await?;
         let note = |state: &mut ScheduleState| {
             let has_run = |firing: &Firing| matches!(firing.result, FiringResult::Started | FiringResult::Triggered);
             if !state.history.iter().any(|firing| firing.due == due && has_run(firing)) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use futures::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -118,28 +119,31 @@ impl Run {
     }
 
     /// Also says whether the upgrade is meant for such a run at all.
-    async fn dry_run(&self, upgrade: &Upgrade) -> Result<(UpgradeCheck, bool), Error> {
-        let shared = self.coordinator.engine();
-        let (journal, path) = (&shared.journal, &self.path);
-        let (head, root) = (journal.head_again(path).await?, journal.head_again(&path.root()).await?);
-        let (stored, is_paused) = (journal.replay(path, u64::MAX).await?.at, journal.pauses(path).await?.hold(path));
-        let script = shared.catalog.script(root.terms.script.as_ref()).await?;
-        let (snapshot, limits, script) = (&stored.snapshot, &root.terms.limits, script.as_deref());
-        let tree = &root.tree_value();
-        let run = Candidate { shared, tree, path, head: &head, snapshot, steps: stored.steps, limits, script };
+    fn dry_run<'a>(&'a self, upgrade: &'a Upgrade) -> BoxFuture<'a, Result<(UpgradeCheck, bool), Error>> {
+        Box::pin(async move {
+            let shared = self.coordinator.engine();
+            let (journal, path) = (&shared.journal, &self.path);
+            let (head, root) = (journal.head_again(path).await?, journal.head_again(&path.root()).await?);
+            let (stored, is_paused) =
+                (journal.replay(path, u64::MAX).await?.at, journal.pauses(path).await?.hold(path));
+            let script = shared.catalog.script(root.terms.script.as_ref()).await?;
+            let (snapshot, limits, script) = (&stored.snapshot, &root.terms.limits, script.as_deref());
+            let tree = &root.tree_value();
+            let run = Candidate { shared, tree, path, head: &head, snapshot, steps: stored.steps, limits, script };
 
-        let is_meant = match upgrade.manifest {
-            _ if snapshot.end.is_some() || head.agent.built_in.is_some() => false,
-            Some(_) => is_paused || !run.is_at_work().await?,
-            None => head.agent.program.is_empty(),
-        };
-        let (reason, notes) = match plan(run, upgrade, is_paused).await {
-            Ok(plan) => (None, plan.map(|plan| plan.fitted.notes).unwrap_or_default()),
-            Err(Error::Conflict(why)) => (Some(why), Vec::new()),
-            Err(error) => return Err(error),
-        };
-        let (id, agent) = (self.id().to_owned(), head.agent.label().to_owned());
-        Ok((UpgradeCheck { id, agent, fits: reason.is_none(), reason, notes }, is_meant))
+            let is_meant = match upgrade.manifest {
+                _ if snapshot.end.is_some() || head.agent.built_in.is_some() => false,
+                Some(_) => is_paused || !run.is_at_work().await?,
+                None => head.agent.program.is_empty(),
+            };
+            let (reason, notes) = match plan(run, upgrade, is_paused).await {
+                Ok(plan) => (None, plan.map(|plan| plan.fitted.notes).unwrap_or_default()),
+                Err(Error::Conflict(why)) => (Some(why), Vec::new()),
+                Err(error) => return Err(error),
+            };
+            let (id, agent) = (self.id().to_owned(), head.agent.label().to_owned());
+            Ok((UpgradeCheck { id, agent, fits: reason.is_none(), reason, notes }, is_meant))
+        })
     }
 }
 
@@ -170,7 +174,7 @@ impl Coordinator {
         for status in [Status::Running, Status::Paused, Status::Waiting] {
             let mut filter = Some(Filter::default().all().status(status));
             while let Some(current) = filter.take() {
-                let page = self.list(current.clone()).await?;
+                let page = self.summaries(current.clone()).await?;
                 for view in page.items {
                     let has_agent =
                         upgrade.manifest.as_ref().is_none_or(|new| new.program.agents.contains_key(&*view.agent));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::ready;
 
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -70,40 +71,44 @@ pub struct Calls {
 }
 
 /// Lists a page of the calls of the run at `path`. A cursor is a run's path and how many of its calls to skip.
-pub async fn list(engine: &Engine, path: &Path, filter: &CallFilter) -> Result<Calls, Error> {
-    if filter.children && filter.step.is_some() {
-        return Err(Error::InvalidInput("a step belongs to one run, so `step` cannot go with `children`".to_owned()));
-    }
-    let (first, mut skip) = match &filter.after {
-        Some(cursor) => read_cursor(cursor, path)?,
-        None => (path.clone(), 0),
-    };
-    let journal = &engine.journal;
-    let mut runs = stream::iter([Ok((first.clone(), journal.head_again(&first).await))]).boxed();
-    if filter.children {
-        let after = if first == *path { None } else { Some(&first) };
-        let is_below = |(run, _): &(Path, _)| ready(run != path && run.is_within(path));
-        runs = runs.chain(journal.descendants(&path.root(), after).try_filter(is_below)).boxed();
-    }
-    let mut page = Calls::default();
-    while let Some((run, head)) = runs.try_next().await? {
-        let (head, room) = (head?, filter.limit.unwrap_or(100) - page.items.len());
-        let (mut found, versions) = find(engine, &run, &head, filter, skip.saturating_add(room)).await?;
-        found.drain(..skip.min(found.len()));
-        if found.len() > room {
-            found.truncate(room);
-            page.next = Some(format!("{run}-{}", skip + room));
+pub fn list<'a>(engine: &'a Engine, path: &'a Path, filter: &'a CallFilter) -> BoxFuture<'a, Result<Calls, Error>> {
+    Box::pin(async move {
+        if filter.children && filter.step.is_some() {
+            return Err(Error::InvalidInput(
+                "a step belongs to one run, so `step` cannot go with `children`".to_owned(),
+            ));
         }
-        if filter.details {
-            call_details::add(engine, &run, &head, &versions, &mut found).await?;
+        let (first, mut skip) = match &filter.after {
+            Some(cursor) => read_cursor(cursor, path)?,
+            None => (path.clone(), 0),
+        };
+        let journal = &engine.journal;
+        let mut runs = stream::iter([Ok((first.clone(), journal.head_again(&first).await))]).boxed();
+        if filter.children {
+            let after = if first == *path { None } else { Some(&first) };
+            let is_below = |(run, _): &(Path, _)| ready(run != path && run.is_within(path));
+            runs = runs.chain(journal.descendants(&path.root(), after).try_filter(is_below)).boxed();
         }
-        page.items.extend(found.into_iter().map(|call| call.view));
-        if page.next.is_some() {
-            break;
+        let mut page = Calls::default();
+        while let Some((run, head)) = runs.try_next().await? {
+            let (head, room) = (head?, filter.limit.unwrap_or(100) - page.items.len());
+            let (mut found, versions) = find(engine, &run, &head, filter, skip.saturating_add(room)).await?;
+            found.drain(..skip.min(found.len()));
+            if found.len() > room {
+                found.truncate(room);
+                page.next = Some(format!("{run}-{}", skip + room));
+            }
+            if filter.details {
+                call_details::add(engine, &run, &head, &versions, &mut found).await?;
+            }
+            page.items.extend(found.into_iter().map(|call| call.view));
+            if page.next.is_some() {
+                break;
+            }
+            skip = 0;
         }
-        skip = 0;
-    }
-    Ok(page)
+        Ok(page)
+    })
 }
 
 fn read_cursor(cursor: &str, within: &Path) -> Result<(Path, usize), Error> {

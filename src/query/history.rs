@@ -1,5 +1,7 @@
 //! The steps of a run.
 
+use futures::future::BoxFuture;
+
 use super::status;
 use crate::error::Error;
 use crate::journal::codec::Blocks;
@@ -11,29 +13,31 @@ use crate::machine::state::snapshot::Outcome;
 use crate::view::{StepView, context_changes, strings, timestamp};
 
 /// Reads at most `limit` steps of the run `id`, from the first that it still has or from the one after `after`.
-pub async fn steps(
-    journal: &JournalReader,
-    path: &Path,
-    id: &str,
+pub fn steps<'a>(
+    journal: &'a JournalReader,
+    path: &'a Path,
+    id: &'a str,
     after: Option<u64>,
     limit: usize,
-) -> Result<Vec<StepView>, Error> {
-    let first = after.map_or(0, |step| step.saturating_add(1)).max(journal.first_step(path).await?);
-    let (mut steps, mut blocks) = (Vec::new(), Blocks::default());
-    loop {
-        let from = first + steps.len() as u64;
-        let records = journal.records(path, from, (limit - steps.len()).min(PAGE), &mut blocks).await?;
-        for (offset, (record, _)) in records.iter().enumerate() {
-            let mut step = step_view(id, from + offset as u64, record);
-            if step.error.is_some() {
-                step.failed_in = status::failed_in(&journal.replay(path, step.step + 1).await?.at.snapshot);
+) -> BoxFuture<'a, Result<Vec<StepView>, Error>> {
+    Box::pin(async move {
+        let first = after.map_or(0, |step| step.saturating_add(1)).max(journal.first_step(path).await?);
+        let (mut steps, mut blocks) = (Vec::new(), Blocks::default());
+        loop {
+            let from = first + steps.len() as u64;
+            let records = journal.records(path, from, (limit - steps.len()).min(PAGE), &mut blocks).await?;
+            for (offset, (record, _)) in records.iter().enumerate() {
+                let mut step = step_view(id, from + offset as u64, record);
+                if step.error.is_some() {
+                    step.failed_in = status::failed_in(&journal.replay(path, step.step + 1).await?.at.snapshot);
+                }
+                steps.push(step);
             }
-            steps.push(step);
+            if records.len() < PAGE {
+                return Ok(steps);
+            }
         }
-        if records.len() < PAGE {
-            return Ok(steps);
-        }
-    }
+    })
 }
 
 pub fn step_view(run: &str, step: u64, record: &Record) -> StepView {

@@ -2,12 +2,12 @@
 
 use std::future::ready;
 
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
-use super::reading::{Reader, outline};
+use super::reading::{self, outline};
 use super::selector::Selector;
 use super::{status, summary};
 use crate::error::Error;
@@ -115,36 +115,40 @@ pub struct Summaries {
     pub next: Option<String>,
 }
 
-pub async fn list(engine: &Engine, filter: Filter) -> Result<Page, Error> {
-    let (picked, next) = pick(&engine.journal, &filter).await?;
-    let mut items = Vec::new();
-    for run in picked {
-        let shown = outline(&run.path, &run.head, run.status);
-        let view = match run.damage {
-            Some(why) => Err(Error::Damaged(why)),
-            None => Reader::new(engine, &run.path).await?.view(&run.path, run.head, None).await,
-        };
-        match view {
-            Ok(view) => items.extend(filter.selector.picks_status(view.status).then_some(view)),
-            Err(Error::Damaged(why)) => items.push(RunView { blocked: Some(why), ..shown }),
-            Err(Error::NotFound(_)) => {}
-            Err(error) => return Err(error),
+pub fn list(engine: &Engine, filter: Filter) -> BoxFuture<'_, Result<Page, Error>> {
+    Box::pin(async move {
+        let (picked, next) = pick(&engine.journal, &filter).await?;
+        let mut items = Vec::new();
+        for run in picked {
+            let shown = outline(&run.path, &run.head, run.status);
+            let view = match run.damage {
+                Some(why) => Err(Error::Damaged(why)),
+                None => reading::view(engine, &run.path, run.head, None).await,
+            };
+            match view {
+                Ok(view) => items.extend(filter.selector.picks_status(view.status).then_some(view)),
+                Err(Error::Damaged(why)) => items.push(RunView { blocked: Some(why), ..shown }),
+                Err(Error::NotFound(_)) => {}
+                Err(error) => return Err(error),
+            }
         }
-    }
-    Ok(Page { items, next })
+        Ok(Page { items, next })
+    })
 }
 
-pub async fn summaries(journal: &JournalReader, filter: Filter) -> Result<Summaries, Error> {
-    let (picked, next) = pick(journal, &filter).await?;
-    let mut items = Vec::new();
-    for some in picked.chunks(CONCURRENT) {
-        let mut reads = Vec::new();
-        for run in some {
-            reads.push(summarise(journal, run));
+pub fn summaries(journal: &JournalReader, filter: Filter) -> BoxFuture<'_, Result<Summaries, Error>> {
+    Box::pin(async move {
+        let (picked, next) = pick(journal, &filter).await?;
+        let mut items = Vec::new();
+        for some in picked.chunks(CONCURRENT) {
+            let mut reads = Vec::new();
+            for run in some {
+                reads.push(summarise(journal, run));
+            }
+            items.extend(try_join_all(reads).await?.into_iter().flatten());
         }
-        items.extend(try_join_all(reads).await?.into_iter().flatten());
-    }
-    Ok(Summaries { items, next })
+        Ok(Summaries { items, next })
+    })
 }
 
 /// Gives `None` for a run that has just been deleted.

@@ -1,5 +1,6 @@
 //! Putting the view of a run together from what the store holds.
 
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value as Json, json};
 
@@ -28,23 +29,31 @@ const LISTED: usize = 100;
 /// A larger input, in bytes, is left out of a view, since every answer to a request would repeat it.
 const SHOWN_INPUT: usize = 64 << 10;
 
+/// Shows a run as it stands, or as it stood `then`.
+pub fn view<'a>(
+    engine: &'a Engine,
+    path: &'a Path,
+    head: RunMetadata,
+    then: Option<Checkpoint>,
+) -> BoxFuture<'a, Result<RunView, Error>> {
+    Box::pin(async move {
+        let reader = Reader { engine, pauses: engine.journal.pauses(path).await? };
+        reader.view(path, head, then).await
+    })
+}
+
 /// Reads the runs of one tree.
-pub struct Reader<'e> {
+struct Reader<'e> {
     engine: &'e Engine,
     pauses: Pauses,
 }
 
-impl<'e> Reader<'e> {
-    pub async fn new(engine: &'e Engine, within: &Path) -> Result<Self, Error> {
-        Ok(Self { engine, pauses: engine.journal.pauses(within).await? })
-    }
-
-    pub async fn status(&self, path: &Path, head: &RunMetadata) -> Result<Status, Error> {
+impl Reader<'_> {
+    async fn status(&self, path: &Path, head: &RunMetadata) -> Result<Status, Error> {
         status::read(&self.engine.journal, &self.pauses, path, head).await
     }
 
-    /// Shows the run as it stands, or as it stood `then`.
-    pub async fn view(&self, path: &Path, head: RunMetadata, then: Option<Checkpoint>) -> Result<RunView, Error> {
+    async fn view(&self, path: &Path, head: RunMetadata, then: Option<Checkpoint>) -> Result<RunView, Error> {
         let (journal, is_past) = (&self.engine.journal, then.is_some());
         // Read before the steps, so that a run which has just finished its work is not shown waiting in a busy state.
         let status = self.status(path, &head).await?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
+use futures::future::BoxFuture;
 
 use super::status;
 use crate::error::Error;
@@ -14,9 +15,11 @@ use crate::machine::data::usage::Usage;
 use crate::machine::state::path::Path;
 use crate::view::{ChildCounts, RunSummary, Status, strings, timestamp};
 
-pub async fn of_run(journal: &JournalReader, path: &Path) -> Result<RunSummary, Error> {
-    let head = journal.head_again(path).await?;
-    read(journal, path, &head, status::of_run(journal, path, &head).await?).await
+pub fn of_run<'a>(journal: &'a JournalReader, path: &'a Path) -> BoxFuture<'a, Result<RunSummary, Error>> {
+    Box::pin(async move {
+        let head = journal.head_again(path).await?;
+        read(journal, path, &head, status::of_run(journal, path, &head).await?).await
+    })
 }
 
 pub(super) async fn read(
