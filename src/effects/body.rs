@@ -29,33 +29,45 @@ pub async fn read(mut response: Response) -> Result<Vec<u8>, Error> {
     Ok(body)
 }
 
-/// Reads events until the body ends, or nothing at all has come for `longest_silence`.
+/// Reads events until the body ends, or nothing at all has come for `longest_silence`. An error is the last item.
 #[cfg(any(feature = "models", feature = "mcp"))]
 pub fn events(
     response: Response,
     longest_silence: std::time::Duration,
 ) -> impl futures::Stream<Item = Result<sse_stream::Sse, Error>> + Send {
+    use std::task::{Poll, ready};
+
     use futures::{StreamExt, TryStreamExt, stream};
+    use tokio::time::{Instant, sleep};
 
     // A model's stream wraps each token in some 200 bytes.
     const MOST_BYTES: usize = 8 * MAX_BYTES;
-    let chunks = stream::try_unfold((response, 0), move |(mut response, read)| async move {
-        let chunk = tokio::time::timeout(longest_silence, response.chunk()).await;
-        match chunk.map_err(|_| Error::Stalled(longest_silence))?.map_err(Error::Lost)? {
-            Some(chunk) if read + chunk.len() > MOST_BYTES => Err(Error::TooLarge),
-            Some(chunk) => {
-                let read = read + chunk.len();
-                Ok(Some((chunk, (response, read))))
-            }
-            None => Ok(None),
+    // This lets go of the headers, which would keep the connection's first buffer alive.
+    let mut body = Box::pin(response.bytes_stream());
+    // Putting one timer off takes no lock, as a new timer for each chunk would.
+    let (mut silence, mut read) = (Box::pin(sleep(longest_silence)), 0);
+    let chunks = stream::poll_fn(move |context| {
+        let Poll::Ready(chunk) = body.poll_next_unpin(context) else {
+            ready!(silence.as_mut().poll(context));
+            return Poll::Ready(Some(Err(Error::Stalled(longest_silence))));
+        };
+        if let Some(deadline) = Instant::now().checked_add(longest_silence) {
+            silence.as_mut().reset(deadline);
         }
+        Poll::Ready(chunk.map(|chunk| {
+            let chunk = chunk.map_err(Error::Lost)?;
+            read += chunk.len();
+            if read > MOST_BYTES { Err(Error::TooLarge) } else { Ok(chunk) }
+        }))
     });
     // Some servers leave out the blank line after their last event.
     let chunks = chunks.chain(stream::iter([Ok("\n\n".into())]));
-    sse_stream::SseStream::from_bytes_stream(chunks).map_err(|error| match error {
+    let events = sse_stream::SseStream::from_bytes_stream(chunks).map_err(|error| match error {
         sse_stream::Error::Body(cause) => {
             cause.downcast().map_or_else(|other| Error::Damaged(other.to_string()), |own| *own)
         }
         other => Error::Damaged(other.to_string()),
-    })
+    });
+    let mut has_failed = false;
+    events.take_while(move |event| std::future::ready(!std::mem::replace(&mut has_failed, event.is_err())))
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
-use smol_str::format_smolstr;
 use tokio_util::sync::CancellationToken;
 
 use crate::machine::data::failure::{Failure, code};
@@ -17,20 +16,22 @@ pub(crate) type TaskFn = Arc<dyn Fn(Value, Call) -> BoxFuture<'static, Result<Va
 
 /// Gives the key under which an earlier version of a Rust agent has a task or a node of its own.
 pub(crate) fn versioned_key(src: &str, version: &str) -> Str {
-    format_smolstr!("{src}@{version}")
+    Str::from_iter([src, "@", version])
 }
 
-/// Shared values, by their type.
+type ByType = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
+
+/// Shared values, by their type. Every call of a task makes or clones one, so an empty one costs nothing.
 #[derive(Clone, Default)]
-pub struct Services(Arc<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>);
+pub struct Services(Option<Arc<ByType>>);
 
 impl Services {
     pub fn insert<T: Send + Sync + 'static>(&mut self, service: T) {
-        Arc::make_mut(&mut self.0).insert(TypeId::of::<T>(), Arc::new(service));
+        Arc::make_mut(self.0.get_or_insert_default()).insert(TypeId::of::<T>(), Arc::new(service));
     }
 
     pub fn get<T: Send + Sync + 'static>(&self) -> Result<&T, Failure> {
-        self.0.get(&TypeId::of::<T>()).and_then(|service| service.downcast_ref()).ok_or_else(|| {
+        self.0.as_ref().and_then(|all| all.get(&TypeId::of::<T>())?.downcast_ref()).ok_or_else(|| {
             Failure::new(code::TOOL_FAILED, format_args!("no service of type `{}` is registered", type_name::<T>()))
         })
     }

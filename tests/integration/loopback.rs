@@ -105,7 +105,7 @@ fn serve(mut stream: TcpStream, log: &Mutex<Vec<Request>>, answer: &dyn Fn(&Requ
     Ok(())
 }
 
-fn receive(reader: &mut impl BufRead) -> io::Result<Request> {
+pub fn receive(reader: &mut impl BufRead) -> io::Result<Request> {
     let head: Vec<_> = reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let mut words = head.first().ok_or(io::ErrorKind::UnexpectedEof)?.split(' ').map(str::to_owned);
     let (method, target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());

@@ -20,6 +20,8 @@ pub struct ModelCall {
     pub turn_options: Vec<Json>,
     /// Whether it offers any tool that is not an event to pick.
     pub has_tools: bool,
+    /// The ids of the calls in the conversation so far.
+    pub earlier_call_ids: HashSet<String>,
 }
 
 impl ModelCall {
@@ -51,15 +53,13 @@ impl ModelCall {
             settings: settings(&given).map_err(invalid)?,
         };
         let turns = prompt.messages.iter().filter(|message| message.field("role").as_str() == Some("assistant"));
+        let earlier_calls = request.messages.iter().flat_map(Message::tool_calls);
         Ok(Self {
+            earlier_call_ids: earlier_calls.map(|call| call.tool_call_id.clone()).collect(),
             request,
             turn_options: turns.map(|turn| turn.field("providerOptions").to_json()).collect(),
             has_tools: prompt.offers.iter().any(|offer| offer.kind != ToolKind::Event),
         })
-    }
-
-    pub fn earlier_call_ids(&self) -> HashSet<String> {
-        self.request.messages.iter().flat_map(Message::tool_calls).map(|call| call.tool_call_id.clone()).collect()
     }
 }
 
@@ -141,7 +141,7 @@ impl Expectation {
         Self {
             wants_json: request.output.is_some(),
             keeps_reasoning: request.settings.include_reasoning,
-            call_ids: call.earlier_call_ids(),
+            call_ids: call.earlier_call_ids.clone(),
         }
     }
 

@@ -106,7 +106,7 @@ impl Models {
                     }
                     None => None,
                 };
-                self.remote.ask(&config, key.as_deref(), &call, deltas).await
+                self.remote.ask(&config, key.as_deref(), call, deltas).await
             }
             #[cfg(not(feature = "models"))]
             Some(Route::BuiltIn(config)) => {

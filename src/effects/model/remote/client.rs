@@ -1,10 +1,12 @@
 //! Makes one call to a built-in provider, and sends it again in another form if the provider refuses that one.
 
+use std::cell::LazyCell;
+
 use super::quirks::{self, KnownQuirks};
 use super::request::{self, HttpRequest};
 use super::service::Service;
 use super::tool_names::ToolNames;
-use super::wire::Quirk;
+use super::wire::{self, Quirk};
 use super::{ollama, reply, transport};
 use crate::effects::descriptors;
 use crate::effects::model::exchange::ModelCall;
@@ -23,7 +25,7 @@ impl Remote {
         &self,
         config: &ModelConfig,
         key: Option<&str>,
-        call: &ModelCall,
+        mut call: ModelCall,
         deltas: Deltas<'_>,
     ) -> Result<Reply, Error> {
         let _descriptors = descriptors::reserve(descriptors::CONNECTION).map_err(Error::from_failure)?;
@@ -31,21 +33,25 @@ impl Remote {
         // A redirect would carry the key's header to another host.
         let http = self.http.get(Redirects::None).map_err(Error::new)?;
         let names = ToolNames::new(&call.request.tools);
-        let build = |quirks: &[Quirk]| request::build(&service, call, &names, quirks);
+        let build = |quirks: &[Quirk]| request::build(&service, &call, &names, quirks);
 
         let mut quirks = self.known_quirks.recall(&service, &call.request);
-        let mut request = build(&quirks).map_err(Error::new)?;
-        let received = loop {
-            match transport::send(&http, &service, &request, deltas).await {
-                Ok(received) => break received,
-                Err(refusal) => request = adjust(&request, &refusal, &mut quirks, build).ok_or(refusal)?,
+        let (response, api, envelope, ollama_tokens) = loop {
+            let HttpRequest { api, url, body, envelope } = build(&quirks).map_err(Error::new)?;
+            let ollama_tokens = service.is_ollama().then(|| ollama::estimate_tokens(&body));
+            match transport::send(&http, &service, url, body).await {
+                Ok(response) => break (response, api, envelope, ollama_tokens),
+                Err(refusal) => quirks.push(next_quirk(&refusal, &quirks, build).ok_or(refusal)?),
             }
         };
         self.known_quirks.remember(&service, &call.request, &quirks);
 
-        let mut reply = reply::read(received, &service, call, &names, request.envelope)?;
-        if service.is_ollama() {
-            reply.warning = ollama::check_context(&http, &service, &request.body).await;
+        // The conversation will not be sent again, and a stream may last long.
+        (call.request.messages, call.turn_options) = (Vec::new(), Vec::new());
+        let received = transport::receive(response, &service, wire::adapter(api), call.request.stream, deltas).await?;
+        let mut reply = reply::read(received, &service, &call, &names, envelope)?;
+        if let Some(tokens) = ollama_tokens {
+            reply.warning = ollama::check_context(&http, &service, tokens).await;
         }
         if let Some(warning) = &reply.warning {
             tracing::warn!(model = call.request.model, "{warning}");
@@ -54,22 +60,16 @@ impl Remote {
     }
 }
 
-/// Adds the first quirk that the refusal points to and that changes the request, and gives the changed request.
-fn adjust(
-    refused: &HttpRequest,
+/// Finds the first quirk that the refusal points to, and that changes the request which was built with `tried`.
+fn next_quirk(
     refusal: &Error,
-    quirks: &mut Vec<Quirk>,
+    tried: &[Quirk],
     build: impl Fn(&[Quirk]) -> Result<HttpRequest, String>,
-) -> Option<HttpRequest> {
-    for quirk in quirks::suggested_by(refusal) {
-        if quirks.contains(&quirk) {
-            continue;
-        }
-        quirks.push(quirk);
-        match build(quirks) {
-            Ok(request) if request != *refused => return Some(request),
-            _ => quirks.pop(),
-        };
-    }
-    None
+) -> Option<Quirk> {
+    let refused = LazyCell::new(|| build(tried));
+    let mut untried = quirks::suggested_by(refusal).into_iter().filter(|quirk| !tried.contains(quirk));
+    untried.find(|&quirk| {
+        let changed = build(&[tried, &[quirk]].concat());
+        changed.is_ok() && changed != *refused
+    })
 }

@@ -13,9 +13,12 @@ const SMALLEST_CONTEXT: usize = 2048;
 const BYTES_PER_TOKEN: usize = 4;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Gives a warning if the request was probably longer than the context that the model is loaded with.
-pub async fn check_context(http: &Client, service: &Service, request: &Json) -> Option<String> {
-    let tokens = (text_bytes(&request["messages"]) + text_bytes(&request["tools"])) / BYTES_PER_TOKEN;
+pub fn estimate_tokens(request: &Json) -> usize {
+    (text_bytes(&request["messages"]) + text_bytes(&request["tools"])) / BYTES_PER_TOKEN
+}
+
+/// Gives a warning if a request of this many tokens was longer than the context that the model is loaded with.
+pub async fn check_context(http: &Client, service: &Service, tokens: usize) -> Option<String> {
     if tokens <= SMALLEST_CONTEXT {
         return None;
     }

@@ -62,7 +62,7 @@ fn check(received: Received, service: &Service, call: &ModelCall, names: &ToolNa
         }
     }
 
-    let attached = attachments::save(&pieces, &service.id, &call.earlier_call_ids());
+    let attached = attachments::save(&pieces, &service.id, &call.earlier_call_ids);
     match reply.calls.first_mut() {
         Some(first) => first.provider_options = attached,
         // Without tools, no provider needs its reasoning back, and a transcript is better off without it.

@@ -21,7 +21,6 @@ pub struct HttpRequest {
     pub api: Api,
     pub url: Url,
     pub body: Json,
-    pub stream: bool,
     /// The property of the reply that holds an answer which is not an object.
     pub envelope: Option<&'static str>,
 }
@@ -64,7 +63,7 @@ pub fn build(service: &Service, call: &ModelCall, names: &ToolNames, quirks: &[Q
     apply_options(&mut body, &service.provider_options, &service.provider);
     apply_options(&mut body, &asked.settings.provider_options, &service.provider);
     let envelope = output.and_then(|output| output.envelope);
-    Ok(HttpRequest { api, url: service.url(&path, query), body, stream: asked.stream, envelope })
+    Ok(HttpRequest { api, url: service.url(&path, query), body, envelope })
 }
 
 /// Takes an effort off the end of a model's name, as in `claude-opus-4-5-high`. Only Anthropic's and Gemini's APIs have

@@ -27,15 +27,16 @@ pub trait Adapter: Sync {
 ///
 /// Both kinds of response then go through [`Adapter::read`], so they cannot disagree.
 pub trait Assembler: Send {
-    /// Takes the next event, and passes the answer's new text to `deltas`.
-    fn push(&mut self, event: Json, deltas: Deltas<'_>) -> Progress;
+    /// Takes the data of the next event, and passes the answer's new text to `deltas`.
+    fn push(&mut self, data: &str, deltas: Deltas<'_>) -> serde_json::Result<Progress>;
 
     fn finish(self: Box<Self>, deltas: Deltas<'_>) -> Json;
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Progress {
     More,
     /// The event was the stream's last.
     Ended,
+    /// The event was this error, which ends the stream.
+    Failed(Json),
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value as Json, json};
 
 use super::adapter::{Adapter, Assembler, Progress};
-use super::json::{append, count, fields_except, items, text, unless_empty, without_nulls};
+use super::json::{append, count, error_in, fields_except, items, text, unless_empty, without_nulls};
 use super::reply::{Received, Stop};
 use super::request::{Call, CallResult, Media, Part, Piece, Quirk, Source, Turn, WireRequest, thinking_budget};
 use crate::effects::model::provider::{Deltas, Effort, ToolChoice};
@@ -189,7 +189,8 @@ struct Stream {
 }
 
 impl Assembler for Stream {
-    fn push(&mut self, event: Json, deltas: Deltas<'_>) -> Progress {
+    fn push(&mut self, data: &str, deltas: Deltas<'_>) -> serde_json::Result<Progress> {
+        let event: Json = serde_json::from_str(data)?;
         let delta = &event["delta"];
         match text(&event["type"]) {
             "message_start" => {
@@ -217,10 +218,10 @@ impl Assembler for Stream {
                 self.message.extend(fields_except(delta, &[]));
                 self.usage.extend(fields_except(&event["usage"], &[]));
             }
-            "message_stop" => return Progress::Ended,
+            "message_stop" => return Ok(Progress::Ended),
             _ => {}
         }
-        Progress::More
+        Ok(error_in(&event).map_or(Progress::More, Progress::Failed))
     }
 
     fn finish(self: Box<Self>, _: Deltas<'_>) -> Json {

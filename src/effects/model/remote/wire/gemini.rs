@@ -3,7 +3,7 @@
 use serde_json::{Map, Value as Json, json};
 
 use super::adapter::{Adapter, Assembler, Progress};
-use super::json::{append, count, fields_except, items, text, unless_empty, with_fields, without_nulls};
+use super::json::{append, count, error_in, fields_except, items, text, unless_empty, with_fields, without_nulls};
 use super::reply::{Received, Stop};
 use super::request::{
     Call, CallResult, Media, PLACEHOLDER_SIGNATURE, Part, Piece, Quirk, Source, Turn, WireRequest, thinking_budget,
@@ -193,7 +193,8 @@ struct Stream {
 }
 
 impl Assembler for Stream {
-    fn push(&mut self, chunk: Json, deltas: Deltas<'_>) -> Progress {
+    fn push(&mut self, data: &str, deltas: Deltas<'_>) -> serde_json::Result<Progress> {
+        let chunk: Json = serde_json::from_str(data)?;
         let candidate = &chunk["candidates"][0];
         for part in items(&candidate["content"]["parts"]) {
             if part["thought"] != true {
@@ -212,7 +213,7 @@ impl Assembler for Stream {
             self.finish_reason = candidate["finishReason"].clone();
         }
         self.response.extend(fields_except(&chunk, &["candidates"]));
-        Progress::More
+        Ok(error_in(&chunk).map_or(Progress::More, Progress::Failed))
     }
 
     fn finish(self: Box<Self>, _: Deltas<'_>) -> Json {

@@ -57,3 +57,8 @@ pub fn append(fields: &mut Map<String, Json>, key: &str, piece: &str) {
         }
     }
 }
+
+/// Finds the error in a response or an event whose status said that all was well.
+pub fn error_in(body: &Json) -> Option<Json> {
+    body.get("error").filter(|error| !error.is_null()).cloned()
+}

@@ -11,6 +11,7 @@ mod responses;
 mod think;
 
 pub use adapter::{Adapter, Progress};
+pub use json::error_in;
 pub use reply::{Received, Stop};
 pub use request::{Api, Call, CallResult, Media, Part, Piece, Quirk, Source, Tool, Turn, WireRequest};
 

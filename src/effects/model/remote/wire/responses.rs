@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::adapter::{Adapter, Assembler, Progress};
 use super::chat::Chat;
-use super::json::{count, fields_except, items, text, with_fields, without_nulls};
+use super::json::{count, error_in, fields_except, items, text, with_fields, without_nulls};
 use super::reply::{Received, Stop};
 use super::request::{Call, CallResult, Media, Part, Piece, Source, Turn, WireRequest};
 use crate::effects::model::provider::{Deltas, ToolChoice};
@@ -186,7 +186,11 @@ struct Stream {
 }
 
 impl Assembler for Stream {
-    fn push(&mut self, event: Json, deltas: Deltas<'_>) -> Progress {
+    fn push(&mut self, data: &str, deltas: Deltas<'_>) -> serde_json::Result<Progress> {
+        let event: Json = serde_json::from_str(data)?;
+        if let Some(error) = error_in(&event) {
+            return Ok(Progress::Failed(error));
+        }
         let position = count(&event["output_index"]);
         match text(&event["type"]) {
             "response.output_item.added" if is_commentary(&event["item"]) => {
@@ -198,15 +202,12 @@ impl Assembler for Stream {
             "response.output_item.done" => self.finished_items.push(event["item"].clone()),
             "response.completed" | "response.incomplete" | "response.failed" => {
                 self.response = event["response"].clone();
-                return Progress::Ended;
+                return Ok(Progress::Ended);
             }
-            "error" => {
-                self.response = json!({"error": fields_except(&event, &["type"])});
-                return Progress::Ended;
-            }
+            "error" => return Ok(Progress::Failed(fields_except(&event, &["type"]).into())),
             _ => {}
         }
-        Progress::More
+        Ok(Progress::More)
     }
 
     fn finish(mut self: Box<Self>, _: Deltas<'_>) -> Json {

@@ -31,9 +31,9 @@ pub struct AnswerStream {
 
 impl AnswerStream {
     /// Takes the next piece, and gives the part of the answer that is now certain.
-    pub fn push(&mut self, piece: &str) -> String {
+    pub fn push<'a>(&'a mut self, piece: &'a str) -> &'a str {
         if self.has_started {
-            return piece.to_owned();
+            return piece;
         }
         // Only the new piece is searched, so that a long block takes linear time.
         let from = self.held.floor_char_boundary(self.held.len().saturating_sub(CLOSE.len()));
@@ -41,9 +41,9 @@ impl AnswerStream {
         self.is_block_closed |= self.held[from..].contains(CLOSE);
         let start = self.held.trim_start();
         if OPEN.starts_with(start) || (start.starts_with(OPEN) && !self.is_block_closed) {
-            return String::new();
+            return "";
         }
-        let answer = split(&self.held).1.to_owned();
+        let answer = split(&self.held).1;
         self.has_started = !answer.is_empty();
         answer
     }
@@ -74,7 +74,7 @@ mod tests {
             for size in 1..=letters.len() {
                 let mut stream = AnswerStream::default();
                 let streamed: String =
-                    letters.chunks(size).map(|piece| stream.push(&String::from_iter(piece))).collect();
+                    letters.chunks(size).map(|piece| stream.push(&String::from_iter(piece)).to_owned()).collect();
                 assert_eq!(streamed + stream.finish(), answer, "in pieces of {size}");
             }
         }

@@ -1,5 +1,7 @@
 //! Reads a whole chat completion.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value as Json};
 
 use crate::effects::model::remote::wire::json::{count, fields_except, items, text};
@@ -53,12 +55,15 @@ pub fn completion(response: &Json) -> Received {
 }
 
 /// The text of a `content`, which a few servers give as a list of parts.
-pub fn content(content: &Json) -> String {
+pub fn content(content: &Json) -> Cow<'_, str> {
     match content {
-        Json::Array(parts) => {
-            parts.iter().filter(|part| part["type"] == "text").map(|part| text(&part["text"])).collect()
-        }
-        other => text(other).to_owned(),
+        Json::Array(parts) => parts
+            .iter()
+            .filter(|part| part["type"] == "text")
+            .map(|part| text(&part["text"]))
+            .collect::<String>()
+            .into(),
+        other => text(other).into(),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Puts the chunks of a streamed chat completion together.
 
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value as Json, json};
 
@@ -13,6 +14,7 @@ use crate::effects::model::remote::wire::think::AnswerStream;
 #[derive(Default)]
 pub struct Completion {
     message: Map<String, Json>,
+    content: String,
     answer: AnswerStream,
     calls: Vec<PartialCall>,
     reasoning_details: Vec<Map<String, Json>>,
@@ -31,40 +33,50 @@ struct PartialCall {
     extra: Map<String, Json>,
 }
 
-impl Assembler for Completion {
-    fn push(&mut self, chunk: Json, deltas: Deltas<'_>) -> Progress {
-        let choice = &chunk["choices"][0];
-        let delta = &choice["delta"];
-        let content = read::content(&delta["content"]);
-        append(&mut self.message, "content", &content);
-        deltas.send_unless_empty(&self.answer.push(&content));
-        for key in ["reasoning_content", "reasoning", "refusal"] {
-            if let Some(piece) = delta[key].as_str() {
-                append(&mut self.message, key, piece);
-            }
-        }
-        if !delta["extra_content"].is_null() {
-            self.message.insert("extra_content".to_owned(), delta["extra_content"].clone());
-        }
-        for detail in items(&delta["reasoning_details"]) {
-            self.add_reasoning_detail(detail);
-        }
-        for call in items(&delta["tool_calls"]) {
-            self.add_call(PartialCall::read(call));
-        }
+/// What counts of a chunk. There is one for each token, so it is not read into maps. Servers differ in the leaves' types.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Chunk {
+    choices: Option<Vec<Choice>>,
+    usage: Json,
+    model: Json,
+    error: Json,
+}
 
-        // Some gateways follow a bad end with a good one.
-        let is_good_so_far =
-            self.finish_reason.as_deref().is_none_or(|reason| matches!(read::finish_reason(reason), Stop::Complete));
-        if is_good_so_far && !text(&choice["finish_reason"]).is_empty() {
-            self.finish_reason = Some(text(&choice["finish_reason"]).to_owned());
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Choice {
+    delta: Option<Delta>,
+    finish_reason: Json,
+    /// Kimi has it here.
+    usage: Json,
+    error: Json,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Delta {
+    content: Json,
+    reasoning_content: Json,
+    reasoning: Json,
+    refusal: Json,
+    extra_content: Json,
+    reasoning_details: Json,
+    tool_calls: Json,
+}
+
+impl Assembler for Completion {
+    fn push(&mut self, data: &str, deltas: Deltas<'_>) -> serde_json::Result<Progress> {
+        let chunk: Chunk = serde_json::from_str(data)?;
+        if let Some(choice) = chunk.choices.into_iter().flatten().next() {
+            self.add_delta(choice.delta.unwrap_or_default(), deltas);
+            self.add_finish_reason(text(&choice.finish_reason));
+            keep(&mut self.error, choice.error);
+            keep(&mut self.usage, choice.usage);
         }
-        keep(&mut self.error, &choice["error"]);
-        // Kimi puts the usage inside the choice.
-        keep(&mut self.usage, &choice["usage"]);
-        keep(&mut self.usage, &chunk["usage"]);
-        keep(&mut self.model, &chunk["model"]);
-        Progress::More
+        keep(&mut self.usage, chunk.usage);
+        keep(&mut self.model, chunk.model);
+        Ok(if chunk.error.is_null() { Progress::More } else { Progress::Failed(chunk.error) })
     }
 
     fn finish(mut self: Box<Self>, deltas: Deltas<'_>) -> Json {
@@ -76,6 +88,7 @@ impl Assembler for Completion {
             )
         });
         self.message.insert("tool_calls".to_owned(), calls.collect());
+        self.message.insert("content".to_owned(), std::mem::take(&mut self.content).into());
         if !self.reasoning_details.is_empty() {
             self.message.insert("reasoning_details".to_owned(), json!(self.reasoning_details));
         }
@@ -84,13 +97,42 @@ impl Assembler for Completion {
     }
 }
 
-fn keep(kept: &mut Json, new: &Json) {
+fn keep(kept: &mut Json, new: Json) {
     if !new.is_null() && new != "" {
-        *kept = new.clone();
+        *kept = new;
     }
 }
 
 impl Completion {
+    fn add_delta(&mut self, delta: Delta, deltas: Deltas<'_>) {
+        let content = read::content(&delta.content);
+        self.content.push_str(&content);
+        deltas.send_unless_empty(self.answer.push(&content));
+        let others = [&delta.reasoning_content, &delta.reasoning, &delta.refusal];
+        for (key, piece) in ["reasoning_content", "reasoning", "refusal"].into_iter().zip(others) {
+            if let Some(piece) = piece.as_str() {
+                append(&mut self.message, key, piece);
+            }
+        }
+        for detail in items(&delta.reasoning_details) {
+            self.add_reasoning_detail(detail);
+        }
+        for call in items(&delta.tool_calls) {
+            self.add_call(PartialCall::read(call));
+        }
+        if !delta.extra_content.is_null() {
+            self.message.insert("extra_content".to_owned(), delta.extra_content);
+        }
+    }
+
+    /// Some gateways follow a bad end with a good one.
+    fn add_finish_reason(&mut self, reason: &str) {
+        let is_good = |reason: &str| matches!(read::finish_reason(reason), Stop::Complete);
+        if !reason.is_empty() && self.finish_reason.as_deref().is_none_or(is_good) {
+            self.finish_reason = Some(reason.to_owned());
+        }
+    }
+
     /// Adds a piece to the call that it continues, or starts a call.
     ///
     /// OpenAI numbers its calls. Other servers give every call the index 0, or no index, or no id.
