@@ -20,7 +20,7 @@ mod unprovided;
 use std::sync::Arc;
 
 pub(crate) use checks::{check_goal, check_own, named_sources, places};
-pub(crate) use parts::declared_fields;
+pub(crate) use parts::{actions, declared_fields, fixed_text, invokes};
 pub(crate) use unprovided::{KnowsModel, unrunnable};
 
 use crate::diagnostic::{Finding, MOST_FINDINGS};

@@ -1,6 +1,7 @@
 //! Where each agent's values come from, and which of its expressions decide what happens next.
 
 use super::{counter, pattern};
+use crate::lint;
 use crate::machine::data::value::{Map, Str, Value};
 use crate::machine::definition::action::{Action, Ending, Fields, Guard, Site};
 use crate::machine::definition::agent::{Body, Invoke};
@@ -128,7 +129,7 @@ struct Reader<'a> {
 
 /// The `type` of an event, where it is written out.
 fn type_in(event: &Expr) -> Option<Str> {
-    event.source()?.field("type").as_text().filter(|kind| !kind.contains("{{")).cloned()
+    lint::fixed_text(event, "type").cloned()
 }
 
 fn triggers(state: &State) -> impl Iterator<Item = (Trigger, &Vec<Transition>)> {

@@ -280,3 +280,55 @@ fn a_check_that_could_never_be_met_is_an_error() {
         sandbox.run(&["explore", "m.yaml"]).exits(2);
     }
 }
+
+#[test]
+fn an_agent_that_a_chat_calls_may_send_its_parent_an_internal_event() {
+    let manifest = "
+        context: {said: []}
+        agents: {helper: {initial: over, states: {over: {type: final, entry: {send: {to: parent, event: ALARM}}}}}}
+        requests: {talk: {model: openai/m, prompt: Go., history: said, tools: [helper]}}
+        initial: talking
+        states:
+          talking: {invoke: {src: talk, onDone: over}, on: {ALARM: {target: alarmed, meta: {actor: internal}}}}
+          alarmed: {type: final}
+          over: {type: final}";
+    expect(manifest, &[("alarmed", Refuted)]);
+    expect(&manifest.replace("event: ALARM", "event: OTHER"), &[("alarmed", Proved)]);
+}
+
+#[test]
+fn an_event_may_go_to_the_second_call_of_a_chat() {
+    let manifest = "
+        context: {said: []}
+        agents:
+          helper:
+            initial: idle
+            states: {idle: {on: {POKE: {target: poked, meta: {actor: internal}}}}, poked: {type: final}}
+        requests: {talk: {model: openai/m, prompt: Go., history: said, tools: [helper]}}
+        initial: talking
+        states:
+          talking: {invoke: {src: talk, onDone: over}, on: {GO: {actions: {send: {to: 'helper[1]', event: POKE}}}}}
+          over: {type: final}";
+    assert_ne!(judge(manifest, "helper/poked").verdict, Proved);
+}
+
+#[test]
+fn a_success_counts_under_an_id_that_is_computed() {
+    let manifest = r#"
+        actors: {charge: {}}
+        agents:
+          helper:
+            initial: working
+            states:
+              working: {entry: {spawn: {src: charge, id: "p{{ 'ay' }}"}}, on: {child.done: over}}
+              over: {type: final}
+        initial: helping
+        states:
+          helping: {invoke: {src: helper, onDone: waiting}}
+          waiting: {on: {GO: paying}}
+          paying: {invoke: {src: charge, id: pay, onDone: over}}
+          over: {type: final}"#;
+    let goal = "done.pay > 0 and 'waiting' in state";
+    expect(manifest, &[(goal, Refuted)]);
+    expect(&manifest.replace("p{{", "d{{"), &[(goal, Proved)]);
+}

@@ -41,6 +41,8 @@ enum Kind {
     Cancel,
     /// A chat asks its model while a call is still open, for a message or for the result of another call.
     WakeChat(Id),
+    /// From an agent that a chat's model has called, in any of the calls that are not followed.
+    ToolEvent(Str),
     /// Of a child that is not run.
     EndChild(Child),
     /// From a child that is not run, or from another item of its `forEach`. The flag tells emitted from sent.
@@ -79,6 +81,11 @@ pub fn possible(tree: &Tree, relevance: &Relevance<'_>) -> Vec<Move> {
             {
                 add(&job.name, Kind::WakeChat(id));
             }
+            for tool in chat_tools(run) {
+                for kind in relevance.sent_by(tool, &run.definition) {
+                    add(tool, Kind::ToolEvent(kind.clone()));
+                }
+            }
             for kind in events(run, relevance) {
                 add(&agent.name, Kind::Event(kind));
             }
@@ -94,6 +101,12 @@ pub fn possible(tree: &Tree, relevance: &Relevance<'_>) -> Vec<Move> {
         }
     }
     moves
+}
+
+/// Lists the tools of the chats that are at work. Their calls are the run's own children, unlike those of a tool loop.
+fn chat_tools(run: &Run) -> impl Iterator<Item = &Str> {
+    let chats = run.snapshot.jobs.values().filter(|job| job.progress.chat.is_some());
+    chats.filter_map(|job| run.definition.agent.requests.get(&job.src)).flat_map(|request| &request.tools)
 }
 
 /// An event that would be deferred is left out, since it does nothing that it could not do by coming later.
@@ -152,11 +165,8 @@ fn of_children(tree: &Tree, run: &Run, relevance: &Relevance<'_>) -> Vec<(Str, K
             let types: Vec<Str> = if routed == "*" { all() } else { vec![routed.clone()] };
             kinds.extend(types.into_iter().map(|kind| Kind::ChildEvent(child.clone(), kind, true)));
         }
-        if let Some(Source::Agent(_, callee)) = Source::find(&job.src, &run.definition, &relevance.setting.registry)
-            && relevance.agents[&callee.name].may_send_to_parent
-            && run.built_in.is_none()
-        {
-            let types = relevance.agents[&agent.name].event_types.iter();
+        if run.built_in.is_none() {
+            let types = relevance.sent_by(&job.src, &run.definition).iter();
             kinds.extend(types.map(|kind| Kind::ChildEvent(child.clone(), kind.clone(), false)));
         }
         if is_one_of_many
@@ -240,6 +250,9 @@ impl Move {
                 calls.push(OpenCall { job: 0, ..calls.first()?.clone() });
                 return self.step(tree, relevance, Input::Continue);
             }
+            Kind::ToolEvent(kind) => {
+                Message::Event(any_payload(None).with("type", kind.clone()).with("from", unknown::any()))
+            }
             Kind::EndChild(child) => {
                 tree.stubs.remove(&child.path);
                 let src = snapshot.jobs.get(&child.job).map(|job| &job.src);
@@ -294,7 +307,9 @@ impl Move {
             Kind::Event(kind) => format!("`{subject}` is sent `{}`", kind.replace(ANY, "*")),
             Kind::Timer(..) => format!("a timer of `{subject}` fires"),
             Kind::Cancel => format!("`{subject}` is cancelled"),
-            Kind::ChildEvent(_, kind, _) => format!("`{subject}` sends `{}`", kind.replace(ANY, "*")),
+            Kind::ChildEvent(_, kind, _) | Kind::ToolEvent(kind) => {
+                format!("`{subject}` sends `{}`", kind.replace(ANY, "*"))
+            }
             Kind::ItemIdles(_) => format!("`{subject}` gives its slot back"),
             Kind::OtherItemFails(_) => format!("`{subject}` fails"),
         })

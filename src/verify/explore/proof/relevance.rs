@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Detail;
-use crate::lint::named_sources;
+use crate::lint::{self, named_sources};
 use crate::machine::data::unknown::{self, ANY, Symbols};
 use crate::machine::data::value::{Map, Str, Value};
 use crate::machine::definition::action::Action;
-use crate::machine::definition::agent::{Agent, Body};
+use crate::machine::definition::agent::{Agent, Body, Invoke};
 use crate::machine::definition::chart::{Chart, Transition};
 use crate::machine::definition::check::{Check, Test, callees, calls_of, counts, family, public_name};
 use crate::machine::definition::expression::Scope;
@@ -49,7 +49,8 @@ pub struct AgentFacts {
     /// The names that it calls, and whose own start may meet the goal.
     pub seen_calls: BTreeSet<Str>,
     pub event_types: Vec<Str>,
-    pub may_send_to_parent: bool,
+    /// The types of the events that it may send to its parent. `None` if they are not all written out.
+    sent_to_parent: Option<Vec<Str>>,
 }
 
 pub struct Relevance<'a> {
@@ -75,6 +76,7 @@ impl<'a> Relevance<'a> {
             Self { setting, check, influence, detail, greatest_count, has_retries: false, agents: Map::default() };
         for definition in family(&setting.root, &setting.registry) {
             check_covered(&definition.agent)?;
+            check_chat_receivers(&definition, setting)?;
             if definition.agent.invokes.iter().any(|invoke| invoke.releases_slots) {
                 relevance.detail.longest_list = 0;
             }
@@ -88,8 +90,7 @@ impl<'a> Relevance<'a> {
     }
 
     fn retries_in(&self, definition: &Definition) -> bool {
-        let mut invokes =
-            definition.agent.invokes.iter().flat_map(|invoke| [invoke].into_iter().chain(invoke.undo.as_deref()));
+        let mut invokes = lint::invokes(&definition.agent);
         let tools = definition.program.tools.values().chain(self.setting.registry.tools.values());
         let mut tools = tools.flat_map(|tool| [tool].into_iter().chain(tool.members.values()));
         invokes.any(|invoke| invoke.retry.is_some()) || tools.any(|tool| tool.retry.is_some())
@@ -117,7 +118,7 @@ impl<'a> Relevance<'a> {
                 .cloned()
                 .collect(),
             event_types: event_types(agent),
-            may_send_to_parent: may_send_to_parent(agent),
+            sent_to_parent: sent_to_parent(agent),
         }
     }
 
@@ -136,12 +137,21 @@ impl<'a> Relevance<'a> {
         let ids =
             callees(&definition.agent).into_iter().filter(|callee| callee.src == src).filter_map(|callee| callee.id);
         let names: Vec<Str> = ids.chain([public_name(src).into()]).collect();
-        let is_counted = |counted: &&Str| names.iter().any(|name| counts(counted, name) || counts(name, counted));
+        let is_counted = |counted: &&Str| {
+            names.iter().any(|name| counts(counted, name) || counts(name, counted))
+                || lint::invokes(&definition.agent).any(|invoke| invoke.src == *src && may_be_named(invoke, counted))
+        };
         Effects {
             may_meet: self.names_for(definition, src).iter().any(|name| self.may_meet(name)),
             counted: self.check.counted.iter().filter(is_counted).cloned().collect(),
             has_undo: false,
         }
+    }
+
+    /// Lists the types of the events that a call of `src` may send to the run that makes it.
+    pub fn sent_by(&self, src: &str, caller: &Definition) -> &[Str] {
+        let Some(Source::Agent(_, callee)) = Source::find(src, caller, &self.setting.registry) else { return &[] };
+        self.agents[&callee.name].sent_to_parent.as_ref().unwrap_or(&self.agents[&caller.agent.name].event_types)
     }
 
     /// Lists the names by which a model may call `src`. For an MCP server, one stands for each kind of its tools.
@@ -173,16 +183,44 @@ impl<'a> Relevance<'a> {
     }
 }
 
-fn may_send_to_parent(agent: &Agent) -> bool {
-    let Body::Chart(chart) = &agent.body else { return false };
-    let mut actions = chart.states.iter().flat_map(|state| {
-        state.entry.iter().chain(&state.exit).chain(state.transitions().flat_map(|transition| &transition.actions))
-    });
-    actions.any(|action| match action {
-        Action::Send { to, .. } => to.constant().and_then(Value::as_str) != Some(SELF),
-        Action::Named { .. } | Action::Closure(_) => true,
+fn sent_to_parent(agent: &Agent) -> Option<Vec<Str>> {
+    let mut types = BTreeSet::new();
+    for action in lint::actions(agent) {
+        match action {
+            Action::Send { to, event, .. } if to.constant().and_then(Value::as_str) != Some(SELF) => {
+                types.insert(lint::fixed_text(event, "type")?.clone());
+            }
+            Action::Named { .. } | Action::Closure(_) => return None,
+            _ => {}
+        }
+    }
+    Some(types.into_iter().collect())
+}
+
+/// Tests whether an `id` that is computed may give a name that `done.COUNTED` counts.
+fn may_be_named(invoke: &Invoke, counted: &str) -> bool {
+    let Some(id) = invoke.id.as_ref().filter(|id| id.constant().is_none()) else { return false };
+    let written = id.source().and_then(Value::as_str).unwrap_or_default();
+    let start = written.split("{{").next().unwrap_or_default().trim_start();
+    counted.starts_with(start) || counts(counted, start)
+}
+
+/// A proof follows one call of a chat at a time, and so never has the one that is called `TOOL[1]`.
+fn check_chat_receivers(definition: &Definition, setting: &Setting) -> Result<(), String> {
+    let agent = &definition.agent;
+    let chats = agent.invokes.iter().filter_map(|invoke| agent.requests.get(&invoke.src));
+    let mut tools = chats.filter(|request| request.chat.is_some()).flat_map(|request| &request.tools);
+    let is_agent = |tool: &&Str| matches!(Source::find(tool, definition, &setting.registry), Some(Source::Agent(..)));
+    let Some(tool) = tools.find(is_agent) else { return Ok(()) };
+    let may_send = lint::actions(agent).any(|action| match action {
+        Action::Send { to, .. } => to.constant().is_none_or(|name| name.to_text().ends_with(']')),
         _ => false,
-    })
+    });
+    let mut routed = agent.invokes.iter().flat_map(|invoke| invoke.route.values().flatten());
+    if may_send || routed.any(|name| name.ends_with(']')) {
+        return Err(format!("an event may go to any of a chat's calls of `{tool}`; invoke that agent from a state"));
+    }
+    Ok(())
 }
 
 fn check_covered(agent: &Agent) -> Result<(), String> {
