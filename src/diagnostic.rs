@@ -144,6 +144,14 @@ pub fn nearest<'a>(written: &str, known: impl IntoIterator<Item = &'a str>) -> O
     distances.filter(|(distance, _)| *distance <= allowed).min_by_key(|(distance, _)| *distance).map(|(_, name)| name)
 }
 
+/// Adds the nearest of the `known` names to a message, if one is near.
+pub(crate) fn with_hint<'a>(why: String, written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    match nearest(written, known) {
+        Some(near) => format!("{why}; did you mean `{near}`?"),
+        None => why,
+    }
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let halves = self.fix.and_then(|end| Some((self.message.get(..end)?, self.message.get(end + 2..)?)));

@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::fields::first_unknown;
 use super::{Found, Subject, parts};
-use crate::diagnostic::{code, nearest};
+use crate::diagnostic::{code, with_hint};
 use crate::machine::data::value::{Str, Value};
 use crate::machine::definition::agent::{Agent, Body};
 use crate::machine::definition::chart::Kind;
@@ -68,13 +68,6 @@ pub(crate) fn named_sources(goal: &str) -> (Vec<Str>, bool) {
     let others =
         goal.matches("call").count() - goal.matches("call.input").count() - goal.matches("call.approved").count();
     (names.collect(), uses.len() == others)
-}
-
-fn with_hint<'a>(why: String, written: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    match nearest(written, known) {
-        Some(near) => format!("{why}; did you mean `{near}`?"),
-        None => why,
-    }
 }
 
 /// As [`check_goal`], for a check of the agent itself. A running tree does not count its root's steps.

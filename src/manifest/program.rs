@@ -125,13 +125,14 @@ impl<'a> Linker<'a> {
                 "concurrency",
                 "priority",
                 "checks",
+                "labels",
+                "bind",
             ];
             root.forbid(
                 &of_an_agent,
                 "a file with neither `states` nor `nodes`",
                 "add one of them, or move it into an agent",
             );
-            root.forbid(&["labels", "bind"], "a file with neither `states` nor `nodes`", "move it into an agent");
         }
         Some(self.share(&root, file, Callables::default()))
     }

@@ -4,8 +4,9 @@ use serde_json::Value as Json;
 
 use super::simulation::{SimulatedCall, Simulation};
 use super::world::Setting;
-use crate::diagnostic::nearest;
-use crate::machine::data::value::{Str, Value};
+use crate::diagnostic::with_hint;
+use crate::machine::data::value::Str;
+use crate::machine::definition::check::{Callee, callees};
 use crate::machine::definition::registry::Definition;
 use crate::machine::definition::source::Source;
 
@@ -101,15 +102,9 @@ fn check_callable(name: &str, Setting { root, registry, script }: &Setting) -> R
             Some(Source::Agent(..)) => script.replies.contains_key(src),
             source => !matches!(source, Some(Source::Echo)),
         };
-        known.extend(
-            definition.agent.requests.values().flat_map(|request| &request.tools).filter(|src| is_call(src)).cloned(),
-        );
-        for invoke in
-            definition.agent.invokes.iter().flat_map(|invoke| [Some(invoke), invoke.undo.as_deref()]).flatten()
-        {
-            let id = invoke.id.as_ref().and_then(|id| id.constant()).map(Value::to_text);
-            if is_call(&invoke.src) || id.as_ref().is_some_and(|id| script.replies.contains_key(id)) {
-                known.extend(id.into_iter().chain([invoke.src.clone()]));
+        for Callee { src, id, .. } in callees(&definition.agent) {
+            if is_call(src) || id.as_ref().is_some_and(|id| script.replies.contains_key(id)) {
+                known.extend(id.into_iter().chain([src.clone()]));
             }
         }
     }
@@ -121,8 +116,8 @@ fn check_callable(name: &str, Setting { root, registry, script }: &Setting) -> R
     {
         return Ok(());
     }
-    let near = nearest(bare, known.iter().map(Str::as_str)).map(|near| format!("; did you mean `{near}`?"));
-    Err(format!("the agent calls no model, tool or task of that name{}", near.unwrap_or_default()))
+    let why = "the agent calls no model, tool or task of that name".to_owned();
+    Err(with_hint(why, bare, known.iter().map(Str::as_str)))
 }
 
 fn all_calls(wanted: &[Json], got: &[SimulatedCall], found: &mut Vec<String>) {
