@@ -21,7 +21,7 @@ pub(super) fn mismatches(expect: &Json, got: &Simulation, setting: &Setting) -> 
             "error" => whole(key, wanted, &got.error.as_ref().map(|error| error.code()).into(), &mut found),
             "context" => fields(key, wanted, &got.context, &mut found),
             "undone" => whole(key, wanted, &got.undone.clone().into(), &mut found),
-            "emitted" => events(wanted.as_array().map_or(&[], Vec::as_slice), &got.emitted, &mut found),
+            "emitted" => events(listed(wanted), &got.emitted, &mut found),
             "calls" => calls(wanted, &got.calls, setting, &mut found),
             _ => found.push(format!("`expect` has no key `{key}`")),
         }
@@ -140,9 +140,18 @@ fn all_calls(wanted: &[Json], got: &[SimulatedCall], found: &mut Vec<String>) {
     }
 }
 
-/// One state stands for a list of one, and order does not matter.
+/// One item stands for a list of one, and nothing for an empty list.
+fn listed(items: &Json) -> &[Json] {
+    match items {
+        Json::Array(items) => items,
+        Json::Null => &[],
+        one => std::slice::from_ref(one),
+    }
+}
+
+/// The order of states does not matter.
 fn sorted(states: &Json) -> Json {
-    let mut states = states.as_array().cloned().unwrap_or_else(|| vec![states.clone()]);
+    let mut states = listed(states).to_vec();
     states.sort_by_key(Json::to_string);
     states.into()
 }

@@ -22,3 +22,14 @@ fn check(manifest: &str, script: &str) -> Simulation {
     assert!(simulation.passed(), "{simulation:#?}");
     simulation
 }
+
+#[test]
+fn one_expected_event_is_a_list_of_one() {
+    let script = Script::parse("expect: {emitted: {type: PAID}}").unwrap();
+    let passes = |state: &str| {
+        let manifest = Manifest::parse(&format!("{{initial: over, states: {{over: {state}}}}}")).unwrap();
+        verify::simulate(&manifest, &script).unwrap().passed()
+    };
+    assert!(passes("{type: final, entry: {emit: PAID}}"));
+    assert!(!passes("{type: final}"));
+}
