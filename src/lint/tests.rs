@@ -42,6 +42,27 @@ fn an_agents_key_beside_no_agent() {
 }
 
 #[test]
+fn a_budget_that_cannot_count_a_model() {
+    let with = |model: &str| {
+        chart(&format!("limits: {{cost: 1}}\nmodels: {{m: {model}}}\n{ASK}"), "{invoke: {src: ask, onDone: over}}")
+    };
+    expect(&["no-effect"], &with("openai/a"));
+    expect(&["no-effect"], &with("{model: openai/a, price: {input: 1}, fallback: [openai/b]}"));
+    expect(&[], &with("{model: openai/a, price: {input: 1}, fallback: [ollama/b]}"));
+}
+
+#[test]
+fn an_agent_that_its_own_model_can_call() {
+    let with = |keys: &str| {
+        let root = format!("id: deep\n{keys}\nrequests: {{ask: {{model: m, prompt: p, tools: [deep]}}}}");
+        chart(&root, "{invoke: {src: ask, onDone: over}}")
+    };
+    expect(&["unbounded-tree"], &with(""));
+    expect(&[], &with("limits: {runs: 50}"));
+    expect(&["likely-mistake"], &with("limits: {runs: 50}\nconcurrency: 2"));
+}
+
+#[test]
 fn a_misspelt_actor() {
     let marked = |actor: &str| chart("", &format!("{{on: {{NEXT: {{target: over, meta: {{actor: {actor}}}}}}}}}"));
     for actor in ["Internal", "interal", "Human"] {
