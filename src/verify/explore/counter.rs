@@ -15,12 +15,12 @@ static AFTER: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is fixed")
 });
 
-/// The greatest number that an expression compares a field with. `None` if it may do anything else with it.
-pub fn compared_with(text: &str, field: &str) -> Option<f64> {
-    let path = format!("context.{field}");
+/// The greatest number that an expression compares `root.field` with. `None` if it may do anything else with it.
+pub fn compared_with(text: &str, root: &str, field: &str) -> Option<f64> {
+    let path = format!("{root}.{field}");
     let mut mentions = text.match_indices(&path).peekable();
     // Another spelling, such as `context['rounds']`.
-    if mentions.peek().is_none() || text.matches("context").count() != text.matches("context.").count() {
+    if mentions.peek().is_none() || text.matches(root).count() != text.matches(&format!("{root}.")).count() {
         return None;
     }
     mentions.try_fold(0.0, |most: f64, (at, _)| {

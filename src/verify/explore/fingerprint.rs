@@ -72,7 +72,11 @@ impl Fingerprinter {
 }
 
 pub fn fingerprint<W: Watch>(world: &World<W>, influence: &Influence) -> Fingerprint {
-    Fingerprinter::new().add((WorldHasher { world, influence }.run(world.root()), &world.facts.done)).fingerprint()
+    let mut hasher = Fingerprinter::new();
+    for (name, &count) in &world.facts.done {
+        hasher.add((name, influence.exact_count(name, count)));
+    }
+    hasher.add(WorldHasher { world, influence }.run(world.root())).fingerprint()
 }
 
 struct WorldHasher<'a, W> {

@@ -38,6 +38,8 @@ pub struct Influence {
     slots: Map<IndexMap<Slot, Parts, foldhash::fast::RandomState>>,
     /// By agent and context field: above this number, no decision tells its values apart.
     ceilings: Map<Map<f64>>,
+    /// The same for the names under `done`.
+    count_ceilings: Map<f64>,
     open: Vec<(Str, Slot, Keys)>,
 }
 
@@ -56,6 +58,13 @@ impl Influence {
     pub fn new(flows: Flows, goals: &[Check]) -> Self {
         let named = goals.iter().flat_map(|goal| named_sources(&goal.goal).0.into_iter().chain(goal.counted.clone()));
         let mut influence = Self { named_calls: named.collect(), ..Self::default() };
+        for goal in goals {
+            for name in &goal.counted {
+                let ceiling = counter::compared_with(&format!("({})", goal.goal), "done", name);
+                let known = influence.count_ceilings.entry(name.clone()).or_default();
+                *known = known.max(ceiling.unwrap_or(f64::INFINITY));
+            }
+        }
         for goal in goals.iter().filter_map(Check::condition) {
             let reading =
                 Reading { agent: flows.agents[0].agent.name.clone(), trigger: Trigger::Any, expr: goal.clone() };
@@ -135,6 +144,11 @@ impl Influence {
         let [field] = keys else { return false };
         let count = context.field(field).as_number().and_then(|number| number.as_f64());
         count.is_some_and(|count| count > self.ceilings[agent][field])
+    }
+
+    /// Gives the count of `done.NAME`, unless it has passed all that the goals compare it with.
+    pub fn exact_count(&self, name: &str, count: u64) -> Option<u64> {
+        self.count_ceilings.get(name).is_none_or(|ceiling| count as f64 <= *ceiling).then_some(count)
     }
 
     fn mark(&mut self, agent: &Str, slot: Slot, keys: &[Str], candidates: &IndexSet<Value>) {
@@ -233,7 +247,7 @@ impl Influence {
             .extend(constants(source).into_iter().chain(fields.filter(|value| value.as_number().is_some()).cloned()));
         for path in &paths {
             let ceiling = match path.as_slice() {
-                [root, field] if &**root == "context" => counter::compared_with(&text, field),
+                [root, field] if &**root == "context" => counter::compared_with(&text, root, field),
                 _ => None,
             };
             match ceiling {

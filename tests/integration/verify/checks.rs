@@ -332,3 +332,17 @@ fn a_success_counts_under_an_id_that_is_computed() {
     expect(manifest, &[(goal, Refuted)]);
     expect(&manifest.replace("p{{", "d{{"), &[(goal, Proved)]);
 }
+
+#[test]
+fn a_count_that_is_only_compared_with_a_number_does_not_keep_a_search_going() {
+    let text = "
+        actors: {write: {}}
+        initial: writing
+        states:
+          writing: {invoke: {src: write, onDone: review, onError: review}}
+          review: {on: {REDO: writing, SEND: sent}}
+          sent: {type: final}";
+    let goals = Explore::default().reach("'sent' in state and done.write == 3").max_states(200);
+    let found = verify::explore(&Manifest::parse(text).unwrap(), &goals).unwrap();
+    assert!(found.complete && found.proved(), "{found:#?}");
+}
