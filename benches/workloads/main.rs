@@ -1,8 +1,12 @@
 //! Dormouse's side of the comparison in docs/performance.md. Each workload checks its result and prints one JSON line.
 
 mod agents;
+mod chats;
 mod gauges;
+mod http;
+mod model;
 
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -17,13 +21,14 @@ use serde_json::{Value, json};
 
 use crate::agents::{Count, message};
 use crate::gauges::{disk, memory, percentile};
+use crate::http::Load;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Outcome<T = Value> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Workload {
     /// A loop that commits 300 bytes to the store and waits for the sync.
     Bare,
@@ -31,6 +36,10 @@ enum Workload {
     Chain,
     /// SIZE runs of 10 steps at once.
     Swarm,
+    /// The swarm's steps as runs of two steps, SIZE at a time.
+    Short,
+    /// The swarm as the children of one `dormouse run`, from the start of that process to its end.
+    Children,
     /// One parent joins SIZE children of one step.
     Fanout,
     /// SIZE runs wait for an event; the store is opened again, and 100 of them are woken.
@@ -45,6 +54,18 @@ enum Workload {
     Pure,
     /// 300 runs of 10 steps a second for SIZE seconds, each pruned 5 seconds after its end.
     Steady,
+    /// SIZE seconds of `POST /messages` to `dormouse serve`. Each message starts a run that waits.
+    Http,
+    /// The same, and each message goes through agents/message-pipeline.yaml.
+    HttpPipeline,
+    /// The same, and each message calls a tool that can finish only 100 calls a second.
+    HttpOverload,
+    /// SIZE chats at once, on the model at --model.
+    Chats,
+    /// The same chats with no framework.
+    ChatsFloor,
+    /// Serves the model for those chats until stdin closes. The first line is its address.
+    Model,
 }
 
 #[derive(Parser)]
@@ -62,6 +83,15 @@ struct Options {
     /// Agents in typed Rust, in place of the manifest.
     #[arg(long)]
     typed: bool,
+    /// The `dormouse` to run.
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_dormouse"))]
+    binary: PathBuf,
+    /// The address that the workload `model` has printed.
+    #[arg(long)]
+    model: Option<String>,
+    /// The seconds after which a chat has timed out.
+    #[arg(long, default_value_t = 600)]
+    chat_limit: u64,
     /// Passed by `cargo bench`.
     #[arg(long, hide = true)]
     bench: bool,
@@ -72,18 +102,24 @@ struct Bench {
     dir: PathBuf,
     url: String,
     typed: bool,
+    binary: PathBuf,
+    model: Option<String>,
+    chat_limit: Duration,
 }
 
 #[tokio::main]
 async fn main() -> Outcome<()> {
-    let Options { workloads, size, dir, store, typed, .. } = Options::parse();
+    let Options { workloads, size, dir, store, typed, binary, model, chat_limit, .. } = Options::parse();
+    let (binary, chat_limit) = (std::path::absolute(binary)?, Duration::from_secs(chat_limit));
     for workload in workloads {
+        // The system's temporary folder may be in memory, where a sync is free.
         let temporary = dir.is_none().then(|| tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))).transpose()?;
         let dir = temporary.as_ref().map(|folder| folder.path().into()).or(dir.clone()).unwrap_or_default();
-        let bench = Bench { size, url: store.clone().unwrap_or_else(|| dir.display().to_string()), dir, typed };
+        let url = store.clone().unwrap_or_else(|| dir.display().to_string());
+        let bench = Bench { size, dir, url, typed, binary: binary.clone(), model: model.clone(), chat_limit };
         // On a worker, as the request handlers of a server are.
         let mut figures = tokio::spawn(bench.run(workload)).await??;
-        figures["workload"] = json!(format!("{workload:?}").to_lowercase());
+        figures["workload"] = json!(workload.to_possible_value().ok_or("a hidden workload")?.get_name());
         figures["size"] = json!(size);
         println!("{figures}");
     }
@@ -104,12 +140,38 @@ async fn count_to(coordinator: Coordinator, steps: u64) -> Outcome<()> {
     Ok(())
 }
 
+async fn count_in_turn(coordinator: Coordinator, runs: u64, steps: u64) -> Outcome<()> {
+    for _ in 0..runs {
+        count_to(coordinator.clone(), steps).await?;
+    }
+    Ok(())
+}
+
+/// Each client takes its runs one after another.
+async fn counting(coordinator: &Coordinator, clients: u64, runs: u64, steps: u64) -> Outcome {
+    let (total, started) = (clients * runs * steps, Instant::now());
+    let all = (0..clients).map(|_| tokio::spawn(count_in_turn(coordinator.clone(), runs, steps)));
+    try_join_all(all).await?.into_iter().collect::<Outcome<()>>()?;
+    let mut figures = rate(total, started);
+    figures["syncs_per_step"] = json!(coordinator.stats().syncs as f64 / total as f64);
+    Ok(figures)
+}
+
+/// For a load generator or a stand-in, which should take as little as it can from what is measured.
+async fn on_one_thread<F: Future<Output = Outcome> + 'static>(work: impl FnOnce() -> F + Send + 'static) -> Outcome {
+    let run =
+        move || -> Outcome { tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work()) };
+    tokio::task::spawn_blocking(run).await?
+}
+
 impl Bench {
     async fn run(self, workload: Workload) -> Outcome {
         match workload {
             Workload::Bare => self.bare().await,
-            Workload::Chain => self.counting(1, self.size).await,
-            Workload::Swarm => self.counting(self.size, 10).await,
+            Workload::Chain => counting(&self.start().await?, 1, 1, self.size).await,
+            Workload::Swarm => self.swarm().await,
+            Workload::Short => counting(&self.start().await?, self.size, 5, 2).await,
+            Workload::Children => self.children(),
             Workload::Fanout => self.fanout().await,
             Workload::Park => self.park().await,
             Workload::History => self.history().await,
@@ -117,7 +179,17 @@ impl Bench {
             Workload::Cold => self.cold(),
             Workload::Pure => self.pure(),
             Workload::Steady => self.steady().await,
+            Workload::Http => self.http(Load::Mailbox).await,
+            Workload::HttpPipeline => self.http(Load::Pipeline).await,
+            Workload::HttpOverload => self.http(Load::Overload).await,
+            Workload::Chats => chats::on_dormouse(self.size, self.model_url()?, &self.url, self.chat_limit).await,
+            Workload::ChatsFloor => chats::on_nothing(self.size, self.model_url()?, self.chat_limit).await,
+            Workload::Model => on_one_thread(model::serve).await,
         }
+    }
+
+    fn model_url(&self) -> Outcome<&str> {
+        Ok(self.model.as_deref().ok_or("this workload needs --model")?)
     }
 
     async fn builder(&self) -> Outcome<Builder> {
@@ -136,13 +208,34 @@ impl Bench {
         Ok(rate(self.size, started))
     }
 
-    async fn counting(&self, runs: u64, steps: u64) -> Outcome {
+    /// Also gives the rate up to the close of the store, by when it has done all the work that it had put off.
+    async fn swarm(&self) -> Outcome {
         let (coordinator, started) = (self.start().await?, Instant::now());
-        let all = (0..runs).map(|_| tokio::spawn(count_to(coordinator.clone(), steps)));
-        try_join_all(all).await?.into_iter().collect::<Outcome<()>>()?;
-        let mut figures = rate(runs * steps, started);
-        figures["syncs_per_step"] = json!(coordinator.stats().syncs as f64 / (runs * steps) as f64);
+        let mut figures = counting(&coordinator, self.size, 1, 10).await?;
+        coordinator.shutdown().await;
+        figures["steps_per_s_with_close"] = rate(self.size * 10, started)["steps_per_s"].clone();
         Ok(figures)
+    }
+
+    /// The command shows its progress, as it does by default, and that goes to a file.
+    fn children(&self) -> Outcome {
+        fs::write(self.dir.join("children.yaml"), include_str!("children.yaml"))?;
+        let progress = self.dir.join("progress");
+        let mut command = Command::new(&self.binary);
+        command.args(["run", "children.yaml", "--json", "--store", "store", "--input"]).arg(self.size.to_string());
+        command.current_dir(&self.dir).stderr(File::create(&progress)?);
+        let started = Instant::now();
+        let output = command.output()?;
+        let mut figures = rate(self.size * 10, started);
+        assert!(output.status.success(), "{}", fs::read_to_string(&progress)?);
+        let run: Value = serde_json::from_slice(&output.stdout)?;
+        assert_eq!(run["output"], json!(vec![10; self.size as usize]));
+        figures["binary_bytes"] = json!(fs::metadata(&self.binary)?.len());
+        Ok(figures)
+    }
+
+    async fn http(self, load: Load) -> Outcome {
+        on_one_thread(move || http::run(load, self.binary, self.dir, Duration::from_secs(self.size))).await
     }
 
     async fn fanout(&self) -> Outcome {
@@ -183,14 +276,18 @@ impl Bench {
         }))
     }
 
+    /// The store's growth is from closed to closed, as the peers' is from checkpoint to checkpoint.
     async fn history(&self) -> Outcome {
-        let coordinator = self.start().await?;
-        let (empty, started) = (disk(&self.dir)?, Instant::now());
+        self.start().await?.shutdown().await;
+        let empty = disk(&self.dir)?;
+        let (coordinator, started) = (self.start().await?, Instant::now());
         let run = launch(&coordinator, "history", json!(self.size)).await?;
         assert_eq!(run.output().await?, self.size);
         let mut figures = rate(self.size, started);
-        figures["disk_bytes"] = json!(disk(&self.dir)? - empty);
         assert_eq!(run.view().await?.context["messages"], json!((0..self.size).map(message).collect::<Vec<_>>()));
+        figures["open_store_bytes"] = json!(disk(&self.dir)?);
+        coordinator.shutdown().await;
+        figures["disk_bytes"] = json!(disk(&self.dir)? - empty);
         Ok(figures)
     }
 

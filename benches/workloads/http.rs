@@ -1,15 +1,18 @@
 //! `POST /messages` under load, against the built binary on loopback with its default store.
 //!
-//! `cargo bench --bench http_load [-- SECONDS]`. Each round ends with SIGKILL, and checks that nothing accepted is lost.
+//! Each round ends with SIGKILL, and checks that nothing accepted is lost.
 
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use reqwest::{Client, StatusCode};
 use serde_json::{Value, json};
+
+use crate::Outcome;
+use crate::gauges::percentile;
 
 const CONNECTIONS: usize = 64;
 const PIPELINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/agents/message-pipeline.yaml");
@@ -29,6 +32,14 @@ fn narrow(seconds: &str) -> String {
     json!({"tools": tools, "initial": "working", "states": states}).to_string()
 }
 
+/// What each message sets off.
+#[derive(Clone, Copy)]
+pub enum Load {
+    Mailbox,
+    Pipeline,
+    Overload,
+}
+
 struct Server {
     process: Child,
     url: String,
@@ -36,8 +47,8 @@ struct Server {
 }
 
 impl Server {
-    fn start(folder: &Path, args: &[&str]) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_dormouse"));
+    fn start(binary: &Path, folder: &Path, args: &[&str]) -> Self {
+        let mut command = Command::new(binary);
         command.args(["serve", "--listen", "127.0.0.1:0", "--store", "store"]).args(args).env_remove("DORMOUSE_TOKEN");
         let mut process = command.current_dir(folder).stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
@@ -78,8 +89,8 @@ impl Drop for Server {
     }
 }
 
-/// Gives the ids that were accepted.
-async fn measure(name: &str, server: Server, length: Duration) -> Vec<String> {
+/// Gives the figures, and the ids that were accepted.
+async fn measure(server: Server, length: Duration) -> (Value, Vec<String>) {
     let started = Instant::now();
     let memory = async {
         let mut samples = Vec::new();
@@ -94,18 +105,17 @@ async fn measure(name: &str, server: Server, length: Duration) -> Vec<String> {
     let seconds = started.elapsed().as_secs_f64();
     drop(server);
 
-    let (mut accepted, busy): (Vec<_>, Vec<_>) =
-        answers.into_iter().flatten().partition(|answer| answer.1.is_success());
-    accepted.sort_by_key(|(.., latency)| *latency);
-    let percentile = |percent: usize| accepted[(accepted.len() - 1) * percent / 100].2;
-    println!(
-        "{name}: {:.0} accepted/s, {:.0} busy/s, p50 {:.1?}, p99 {:.1?}, resident MiB by quarter {memory:?}",
-        accepted.len() as f64 / seconds,
-        busy.len() as f64 / seconds,
-        percentile(50),
-        percentile(99),
-    );
-    accepted.into_iter().map(|(id, ..)| id).collect()
+    let (accepted, busy): (Vec<_>, Vec<_>) = answers.into_iter().flatten().partition(|answer| answer.1.is_success());
+    let mut latencies: Vec<f64> = accepted.iter().map(|(.., latency)| latency.as_secs_f64() * 1000.0).collect();
+    let (p50, p99) = (percentile(&mut latencies, 50), percentile(&mut latencies, 99));
+    let figures = json!({
+        "accepted_per_s": accepted.len() as f64 / seconds,
+        "busy_per_s": busy.len() as f64 / seconds,
+        "p50_ms": p50,
+        "p99_ms": p99,
+        "resident_mib_by_quarter": memory,
+    });
+    (figures, accepted.into_iter().map(|(id, ..)| id).collect())
 }
 
 async fn audit(server: Server, accepted: &[String], status: &str) {
@@ -116,31 +126,27 @@ async fn audit(server: Server, accepted: &[String], status: &str) {
         }
     };
     join_all(accepted.chunks(accepted.len().div_ceil(CONNECTIONS)).map(check)).await;
-    println!("  after SIGKILL and a restart, all {} are {status}", accepted.len());
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
-    let length = Duration::from_secs(std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(10));
-    let rounds: [(&str, &[&str], &[&str], &str); 3] = [
-        ("mailbox", &["mailbox.yaml"], &["mailbox.yaml"], "waiting"),
-        ("pipeline", &[PIPELINE, "--script", "instant.yaml"], &[PIPELINE, "--script", "instant.yaml"], "done"),
-        ("overload, with a capacity of 100/s", &["slow/work.json"], &["fast/work.json"], "done"),
-    ];
+pub async fn run(load: Load, binary: PathBuf, folder: PathBuf, length: Duration) -> Outcome {
+    let pipeline = vec![PIPELINE, "--script", "instant.yaml"];
+    let (first, second, status) = match load {
+        Load::Mailbox => (vec!["mailbox.yaml"], vec!["mailbox.yaml"], "waiting"),
+        Load::Pipeline => (pipeline.clone(), pipeline, "done"),
+        Load::Overload => (vec!["slow/work.json"], vec!["fast/work.json"], "done"),
+    };
     let files = [
         ("mailbox.yaml", MAILBOX),
         ("instant.yaml", INSTANT),
         ("slow/work.json", &narrow("0.08")),
         ("fast/work.json", &narrow("0")),
     ];
-    for (name, first, second, status) in rounds {
-        // The system's temporary folder may be in memory, where a sync is free.
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        for (file, text) in files {
-            let path = folder.path().join(file);
-            std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(&path, text)).unwrap();
-        }
-        let accepted = measure(name, Server::start(folder.path(), first), length).await;
-        audit(Server::start(folder.path(), second), &accepted, status).await;
+    for (file, text) in files {
+        let path = folder.join(file);
+        std::fs::create_dir_all(path.parent().unwrap())?;
+        std::fs::write(&path, text)?;
     }
+    let (figures, accepted) = measure(Server::start(&binary, &folder, &first), length).await;
+    audit(Server::start(&binary, &folder, &second), &accepted, status).await;
+    Ok(figures)
 }
