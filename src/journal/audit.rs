@@ -14,7 +14,7 @@ use crate::machine::data::duration::Millis;
 use crate::machine::data::value::Str;
 use crate::machine::state::path::Sortable;
 use crate::machine::state::snapshot::is_default;
-use crate::store::{Commit, Write};
+use crate::store::Write;
 
 /// The most bytes that an entry keeps of text that a sender chose.
 const MAX_TEXT: usize = 200;
@@ -55,11 +55,10 @@ pub enum Order<'a> {
 
 impl Order<'_> {
     fn prefix(self) -> String {
-        let hash = |name: &str| blake3::hash(name.as_bytes()).to_hex()[..32].to_owned();
         match self {
             Self::All => "z/t/".to_owned(),
-            Self::OfRun(id) => format!("z/r/{}/", hash(id)),
-            Self::OfCaller(name) => format!("z/c/{}/", hash(name)),
+            Self::OfRun(id) => format!("z/r/{}/", codec::hex_hash(id, 32)),
+            Self::OfCaller(name) => format!("z/c/{}/", codec::hex_hash(name, 32)),
         }
     }
 }
@@ -81,7 +80,7 @@ impl AuditRecord {
 /// Adds an entry in a commit of its own. That is for a refusal, which has changed nothing else.
 pub async fn append(journal: &JournalReader, record: &AuditRecord) -> Result<(), Error> {
     let writes = record.entries().into_iter().map(|(key, bytes)| Write::Put(key, bytes)).collect();
-    journal.store.commit(vec![Commit::new("", writes)]).await?;
+    journal.commit(writes).await?;
     Ok(())
 }
 
@@ -125,7 +124,7 @@ pub async fn delete_until(journal: &JournalReader, until: Millis) -> Result<u64,
     let mut pages = old.try_chunks(PAGE);
     while let Some(page) = pages.try_next().await.map_err(|failed| failed.1)? {
         let writes = page.iter().flat_map(|(position, record)| record.keys(position)).map(Write::Delete).collect();
-        journal.store.commit(vec![Commit::new("", writes)]).await?;
+        journal.commit(writes).await?;
         count += page.len() as u64;
     }
     Ok(count)

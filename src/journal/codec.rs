@@ -27,6 +27,8 @@ const BLOCK_SIZES: [usize; 2] = [65_536, 2048];
 /// The header of a list of one item, in which a packed record is wrapped. No plain record starts with it.
 const PACKED: u8 = 0x91;
 const NIL: u8 = 0xc0;
+const STR_8: u8 = 0xd9;
+const STR_16: u8 = 0xda;
 /// The extension type of a [`Reference`].
 const SHARED: i8 = 2;
 /// The extension type of a repeat: the position of an earlier string of at least `REPEAT_FROM` bytes.
@@ -62,9 +64,10 @@ pub fn from_plain<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
 /// Encodes a record, and packs it if it has large values.
 pub fn encode(record: &impl Serialize) -> Encoded {
     let bytes = plain(record);
-    if bytes.len() >= PACK_FROM {
-        let mut packer = Packer { input: &bytes, output: Vec::new(), blocks: Blocks::default() };
-        let mut packed = vec![PACKED];
+    if may_shrink(&bytes) {
+        let room = || Vec::with_capacity(SHARE_LIST_FROM);
+        let (mut packer, mut packed) = (Packer { input: &bytes, output: room(), blocks: Blocks::default() }, room());
+        packed.push(PACKED);
         let is_packed = packer.pack(0).is_ok()
             && write_repeats(&mut &packer.output[..], &mut HashMap::default(), &mut packed).is_ok();
         if is_packed && packed.len() < bytes.len() {
@@ -72,6 +75,14 @@ pub fn encode(record: &impl Serialize) -> Encoded {
         }
     }
     Encoded { weight: bytes.len(), bytes, blocks: Blocks::default() }
+}
+
+/// Says, at a glance, whether packing could make a record shorter. Most have no long list and no long string.
+fn may_shrink(bytes: &[u8]) -> bool {
+    let starts_long_string = |pair: &[u8]| {
+        matches!(*pair, [STR_16, _]) || matches!(*pair, [STR_8, length] if usize::from(length) >= REPEAT_FROM)
+    };
+    bytes.len() >= SHARE_LIST_FROM || (bytes.len() >= PACK_FROM && bytes.windows(2).any(starts_long_string))
 }
 
 fn weight_of(blocks: &Blocks) -> usize {
@@ -84,6 +95,11 @@ pub fn hash(block: &[u8]) -> u128 {
     u128::from_be_bytes(first)
 }
 
+/// Gives the first `digits` hexadecimal digits of the [`hash`], of which there are 32.
+pub fn hex_hash(bytes: impl AsRef<[u8]>, digits: usize) -> String {
+    uuid::Uuid::from_u128(hash(bytes.as_ref())).simple().encode_lower(&mut [0; 32])[..digits].to_owned()
+}
+
 /// A value's encoding, as the bytes before its blocks, the hashes of those, and the bytes after.
 #[derive(Serialize, Deserialize)]
 struct Reference(serde_bytes::ByteBuf, Vec<u128>, serde_bytes::ByteBuf);
@@ -92,6 +108,8 @@ struct Reference(serde_bytes::ByteBuf, Vec<u128>, serde_bytes::ByteBuf);
 enum Token<'a> {
     List(usize),
     Map(usize),
+    /// A small number, a short string or the like, which packing never looks into.
+    Short,
     Scalar(ValueRef<'a>),
 }
 
@@ -101,6 +119,10 @@ fn next_token<'a>(input: &mut &'a [u8]) -> Result<(Token<'a>, &'a [u8]), String>
     let (token, length) = match *all {
         [marker @ 0x80..=0x8f, ..] => (Token::Map(usize::from(marker & 0x0f)), 1),
         [marker @ 0x90..=0x9f, ..] => (Token::List(usize::from(marker & 0x0f)), 1),
+        [0x00..=0x7f | 0xe0..=0xff | NIL | 0xc2 | 0xc3, ..] => (Token::Short, 1),
+        [marker @ 0xa0..=0xbf, ..] if usize::from(marker & 0x1f) < all.len() => {
+            (Token::Short, 1 + usize::from(marker & 0x1f))
+        }
         [0xdc, a, b, ..] => (Token::List(u16::from_be_bytes([a, b]).into()), 3),
         [0xdd, a, b, c, d, ..] => (Token::List(u32::from_be_bytes([a, b, c, d]) as usize), 5),
         [0xde, a, b, ..] => (Token::Map(u16::from_be_bytes([a, b]).into()), 3),
@@ -122,7 +144,7 @@ fn next_values<'a>(input: &mut &'a [u8], mut count: usize) -> Result<&'a [u8], S
         count += match next_token(input)?.0 {
             Token::List(items) => items,
             Token::Map(entries) => 2 * entries,
-            Token::Scalar(_) => 0,
+            Token::Short | Token::Scalar(_) => 0,
         };
         count -= 1;
     }
@@ -144,7 +166,7 @@ impl Packer<'_> {
         // A header holds a length, which changes as the value grows, so it stays out of the blocks.
         let (header, share_from) = match token {
             Token::Scalar(ValueRef::String(text)) => (bytes.len() - text.as_bytes().len(), SHARE_TEXT_FROM),
-            Token::Scalar(_) => return Ok(()),
+            Token::Short | Token::Scalar(_) => return Ok(()),
             Token::List(items) if items > MAX_SEPARATE_ITEMS => {
                 self.output.extend(next_values(&mut self.input, items)?);
                 (bytes.len(), SHARE_LIST_FROM)
@@ -215,7 +237,7 @@ fn write_repeats<'a>(
             strings.insert(bytes, strings.len());
             (0, false)
         }
-        Token::Scalar(_) => (0, false),
+        Token::Short | Token::Scalar(_) => (0, false),
     };
     output.extend(bytes);
     for _ in 0..items {
@@ -282,6 +304,7 @@ impl Unpacker<'_> {
                 let string = self.strings.get(from_plain::<usize>(position)?);
                 self.output.extend_from_within(string.ok_or("it repeats a string that it lacks")?.clone());
             }
+            Token::Short => self.output.extend(bytes),
             Token::Scalar(value) => {
                 if !is_in_block && matches!(value, ValueRef::String(text) if text.as_bytes().len() >= REPEAT_FROM) {
                     self.strings.push(self.output.len()..self.output.len() + bytes.len());

@@ -7,10 +7,11 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::codec;
+use super::keys::FEEDS;
 use super::reader::{JournalReader, PAGE, plain};
 use crate::error::Error;
 use crate::machine::state::path::{Path, Sortable};
-use crate::store::{Commit, Scan, Write};
+use crate::store::{Scan, Write};
 
 /// How many batches keep their number claimed, against a reader that stalls between its reads and its commit.
 const CLAIMS_KEPT: u64 = 4096;
@@ -41,18 +42,18 @@ impl FeedEntry {
 
     /// The key that says where the entry is, so that it can be deleted with its tree.
     fn pointer(&self) -> String {
-        format!("f/p/{}", self.name())
+        format!("{FEEDS}p/{}", self.name())
     }
 }
 
 /// The prefix of the pointers to a tree's entries.
 pub(super) fn pointers(root: &Path) -> String {
-    format!("f/p/{root}")
+    format!("{FEEDS}p/{root}")
 }
 
 /// Gives the key of the entry that a pointer names, if this is a pointer that can be read.
 pub(super) fn target(key: &str, bytes: &[u8]) -> Option<String> {
-    key.starts_with("f/p/").then(|| plain(key, bytes).ok())?
+    key.strip_prefix(FEEDS)?.starts_with("p/").then(|| plain(key, bytes).ok())?
 }
 
 /// Lists the keys of the entries for a run's steps before `end`, each followed by its pointer.
@@ -70,7 +71,7 @@ pub(super) async fn keys_before(journal: &JournalReader, run: &Path, end: u64) -
 
 impl Feed {
     pub fn of(agent: &str) -> Self {
-        Self { id: blake3::hash(agent.as_bytes()).to_hex()[..16].to_owned() }
+        Self { id: codec::hex_hash(agent, 16) }
     }
 
     pub fn id(&self) -> &str {
@@ -78,15 +79,15 @@ impl Feed {
     }
 
     fn new_entries(&self) -> String {
-        format!("f/n/{}/", self.id)
+        format!("{FEEDS}n/{}/", self.id)
     }
 
     fn claims(&self) -> String {
-        format!("f/b/{}/", self.id)
+        format!("{FEEDS}b/{}/", self.id)
     }
 
     fn placed_entries(&self) -> String {
-        format!("f/e/{}/", self.id)
+        format!("{FEEDS}e/{}/", self.id)
     }
 
     fn key_at(&self, place: Place) -> String {
@@ -125,7 +126,7 @@ impl Feed {
             writes.push(Write::Put(entry.pointer(), codec::plain(&placed)));
             writes.extend([Write::Put(placed, codec::plain(&entry)), Write::Delete(key)]);
         }
-        journal.store.commit(vec![Commit::new("", writes)]).await?;
+        journal.commit(writes).await?;
         Ok(true)
     }
 

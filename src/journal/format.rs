@@ -18,7 +18,7 @@ use crate::machine::definition::agent::Agent;
 use crate::machine::definition::registry::Definition;
 use crate::machine::state::path::Path;
 use crate::machine::state::protocol::AgentRef;
-use crate::store::{Commit, Scan, Verdict, Write, refuse_unfinished_copy};
+use crate::store::{Scan, Write, refuse_unfinished_copy};
 
 /// How many trees a batch indexes, and how many of them are read at once.
 const BATCH_TREES: usize = 512;
@@ -44,7 +44,7 @@ pub async fn version(journal: &JournalReader) -> Result<Option<u32>, Error> {
 /// Stamps a store with today's version if it has none, and refuses one that is too new.
 pub async fn stamp(journal: &JournalReader) -> Result<(), Error> {
     if version(journal).await?.is_none() {
-        commit(journal, "", vec![Write::Create(keys::FORMAT.to_owned(), codec::plain(&FORMAT_VERSION))]).await?;
+        journal.commit(vec![Write::Create(keys::FORMAT.to_owned(), codec::plain(&FORMAT_VERSION))]).await?;
     }
     Ok(())
 }
@@ -56,7 +56,7 @@ pub async fn open(journal: &JournalReader, agents: &dyn Agents) -> Result<(), Er
         tracing::warn!("migrating the store from format {old} to {FORMAT_VERSION}, which older versions cannot open");
         let [version, flag, (first, start)] = unindexed();
         let writes = vec![Write::Create(first, start), Write::Put(version.0, version.1), Write::Put(flag.0, flag.1)];
-        commit(journal, "", writes).await?;
+        journal.commit(writes).await?;
     }
     while index_next_batch(journal, agents).await? {}
     resolve_unknown_waits(journal, agents).await
@@ -69,11 +69,6 @@ pub(super) fn unindexed() -> [(String, Vec<u8>); 3] {
         (keys::MIGRATING.to_owned(), Vec::new()),
         (keys::migration_batch(0), codec::plain(&None::<Path>)),
     ]
-}
-
-/// Returns false if the commit was stale.
-async fn commit(journal: &JournalReader, tree: &str, writes: Vec<Write>) -> Result<bool, Error> {
-    Ok(journal.store.commit(vec![Commit::new(tree, writes)]).await? == [Verdict::Committed])
 }
 
 /// Indexes the trees after those of the last batch. Returns false once the index is whole.
@@ -104,7 +99,7 @@ async fn index_next_batch(journal: &JournalReader, agents: &dyn Agents) -> Resul
     } else {
         tracing::info!("indexed {} runs", (number + 1) * BATCH_TREES as u64);
     }
-    commit(journal, "", writes).await?;
+    journal.commit(writes).await?;
     Ok(true)
 }
 
@@ -214,7 +209,7 @@ async fn resolve_in_tree(journal: &JournalReader, agents: &dyn Agents, runs: &[P
         }
         let mut writes = Vec::new();
         index.update(&mut writes);
-        commit(journal, root.as_str(), writes).await
+        journal.commit_for(root.as_str(), writes).await
     };
     let resolved = resolved.await;
     if let Some(peers) = peers {

@@ -1,5 +1,6 @@
 //! Every key in the store. These are part of the stored format.
 
+use super::codec::hex_hash;
 use crate::machine::data::duration::Millis;
 use crate::machine::state::path::{Path, Sortable};
 use crate::machine::state::snapshot::Id;
@@ -32,9 +33,21 @@ pub const SCHEDULES: &str = "schedule/";
 pub const MIGRATING: &str = "migrating";
 pub const MIGRATION_BATCHES: &str = "migration/2/";
 pub const WORKERS: &str = "workers/";
+/// The steps in which the runs of Rust agents emitted events.
+pub const FEEDS: &str = "f/";
 
 /// The kinds of key that go on with a run's path. A tree is all of these that start with its uid.
 pub const BY_TREE: &[char] = &['a', 'b', 'c', 'd', 'h', 'j', 'k', 'l', 'm', 'n', 'o', 'q', 's', 'u', 'v', 'w', 'y'];
+
+/// As `format!`, but with room for a whole key from the start. Growing the text took most of the time of making one.
+macro_rules! key {
+    ($($format:tt)*) => {{
+        let mut key = String::with_capacity(80);
+        std::fmt::Write::write_fmt(&mut key, format_args!($($format)*)).expect("writing to memory does not fail");
+        key
+    }};
+}
+pub(super) use key;
 
 fn time(at: Millis) -> Sortable {
     Sortable(at.max(0).unsigned_abs())
@@ -42,22 +55,22 @@ fn time(at: Millis) -> Sortable {
 
 /// A manifest or a script, by its hash.
 pub fn source(hash: &str) -> String {
-    format!("p/{hash}")
+    key!("p/{hash}")
 }
 
 pub fn worker(id: &str) -> String {
-    format!("{WORKERS}{id}")
+    key!("{WORKERS}{id}")
 }
 
 /// Claims an id that a user chose.
 pub fn id(id: &str) -> String {
-    format!("{IDS}{id}")
+    key!("{IDS}{id}")
 }
 
 pub fn head(path: &Path) -> String {
     match path.as_str().rsplit_once('.') {
-        Some((parent, ordinal)) => format!("c/{parent}/{ordinal}"),
-        None => format!("{ROOTS}{path}"),
+        Some((parent, ordinal)) => key!("c/{parent}/{ordinal}"),
+        None => key!("{ROOTS}{path}"),
     }
 }
 
@@ -66,43 +79,43 @@ pub fn path_of_head(key: &str) -> Path {
 }
 
 pub fn children(parent: &Path) -> String {
-    format!("c/{parent}/")
+    key!("c/{parent}/")
 }
 
 pub fn descendants(path: &Path) -> String {
-    format!("c/{path}")
+    key!("c/{path}")
 }
 
 pub fn journal(path: &Path) -> String {
-    format!("j/{path}/")
+    key!("j/{path}/")
 }
 
 /// Takes in the steps of a run and of its descendants.
 pub fn steps_within(path: &Path) -> String {
-    format!("{STEPS}{path}")
+    key!("{STEPS}{path}")
 }
 
 pub fn step(path: &Path, step: u64) -> String {
-    format!("j/{path}/{}", Sortable(step))
+    key!("j/{path}/{}", Sortable(step))
 }
 
 pub fn snapshot(path: &Path) -> String {
-    format!("s/{path}")
+    key!("s/{path}")
 }
 
 /// The run as it stood before its oldest step, once it has been trimmed.
 pub fn base(path: &Path) -> String {
-    format!("s/{path}/base")
+    key!("s/{path}/base")
 }
 
 /// The number of that step.
 pub fn first_step(path: &Path) -> String {
-    format!("s/{path}/first")
+    key!("s/{path}/first")
 }
 
 /// The position of the oldest entry of a trimmed log.
 pub fn log_start(uid: &str) -> String {
-    format!("s/{uid}/log")
+    key!("s/{uid}/log")
 }
 
 /// Lists the keys that a child which has ended may have, beside those under [`prefixes_of_ended_run`].
@@ -111,98 +124,98 @@ pub fn of_ended_run(path: &Path) -> [String; 5] {
 }
 
 pub fn prefixes_of_ended_run(path: &Path) -> [String; 3] {
-    [journal(path), call_marks(path), format!("k/{path}/")]
+    [journal(path), call_marks(path), key!("k/{path}/")]
 }
 
 /// The order of the steps of a tree's children.
 pub fn log(uid: &str) -> String {
-    format!("l/{uid}/")
+    key!("l/{uid}/")
 }
 
 pub fn log_entry(uid: &str, position: u64) -> String {
-    format!("l/{uid}/{}", Sortable(position))
+    key!("l/{uid}/{}", Sortable(position))
 }
 
 /// As a prefix, it also takes in the run's inbox and its descendants.
 pub fn active(path: &Path) -> String {
-    format!("{ACTIVE}{path}")
+    key!("{ACTIVE}{path}")
 }
 
 pub fn inbox(path: &Path) -> String {
-    format!("{ACTIVE}{path}/")
+    key!("{ACTIVE}{path}/")
 }
 
 pub fn message(path: &Path, number: u64) -> String {
-    format!("{ACTIVE}{path}/{}", Sortable(number))
+    key!("{ACTIVE}{path}/{}", Sortable(number))
 }
 
 /// A run with a call that waits to be made, and needs no memory meanwhile.
 pub fn parked(path: &Path) -> String {
-    format!("{PARKED}{path}")
+    key!("{PARKED}{path}")
 }
 
 /// Goes before the keys that are set aside while their run is paused and its tree is closed.
 pub fn shelf(root: &Path) -> String {
-    format!("h/{root}/")
+    key!("h/{root}/")
 }
 
 /// How many runs a tree with a limit on them has started.
 pub fn run_count(root: &Path) -> String {
-    format!("n/{root}")
+    key!("n/{root}")
 }
 
 /// What the checks of a tree read under `done`. Every tree whose root has a `never` has it.
 pub fn successes(root: &Path) -> String {
-    format!("n/{root}/done")
+    key!("n/{root}/done")
 }
 
 /// A child that takes events from outside.
 pub fn waiting(path: &Path) -> String {
-    format!("w/{path}")
+    key!("w/{path}")
 }
 
 pub fn paused(path: &Path) -> String {
-    format!("{PAUSED}{path}")
+    key!("{PAUSED}{path}")
 }
 
 /// What a run and its descendants have used.
 pub fn usage(path: &Path) -> String {
-    format!("u/{path}")
+    key!("u/{path}")
 }
 
 pub fn timer(due: Millis, path: &Path) -> String {
-    format!("{TIMERS}{}/{path}", time(due))
+    key!("{TIMERS}{}/{path}", time(due))
 }
 
 pub fn tree_timers(uid: &str) -> String {
-    format!("d/{uid}/")
+    key!("d/{uid}/")
 }
 
 pub fn tree_timer(due: Millis, path: &Path) -> String {
-    format!("d/{}/{}/{path}", path.uid(), time(due))
+    key!("d/{}/{}/{path}", path.uid(), time(due))
 }
 
 pub fn ended(at: Millis, root: &Path) -> String {
-    format!("{ENDED}{}/{root}", time(at))
+    key!("{ENDED}{}/{root}", time(at))
 }
 
 pub fn dedup(path: &Path, key: &str) -> String {
-    format!("k/{path}/{}", &blake3::hash(key.as_bytes()).to_hex()[..32])
+    key!("k/{path}/{}", hex_hash(key, 32))
 }
 
 /// An `atMostOnce` call that has started.
 pub fn started(path: &Path, job: Id, turn: u32) -> String {
-    format!("o/{path}/{job}/{turn}")
+    key!("o/{path}/{job}/{turn}")
 }
 
 /// A call that has written to memory.
 pub fn memory_receipt(path: &Path, job: Id) -> String {
-    format!("o/{path}/{job}/memory")
+    key!("o/{path}/{job}/memory")
 }
 
 /// Takes in the keys of [`started`] and of [`memory_receipt`].
 pub fn call_marks(path: &Path) -> String {
-    format!("o/{path}/")
+    key!("o/{path}/")
 }
 
 pub fn job_in(call_mark: &str) -> Option<Id> {
@@ -211,11 +224,11 @@ pub fn job_in(call_mark: &str) -> Option<Id> {
 
 /// Takes in the dedup keys of a run and of its descendants.
 pub fn dedup_keys(path: &Path) -> String {
-    format!("k/{path}")
+    key!("k/{path}")
 }
 
 pub fn blocks(uid: &str) -> String {
-    format!("b/{uid}/")
+    key!("b/{uid}/")
 }
 
 pub fn hash_in(block: &str) -> Option<u128> {
@@ -224,22 +237,22 @@ pub fn hash_in(block: &str) -> Option<u128> {
 
 /// Bytes that several of a tree's records share.
 pub fn block(uid: &str, hash: u128) -> String {
-    format!("b/{uid}/{hash:032x}")
+    key!("b/{uid}/{hash:032x}")
 }
 
 /// What a run in the inbox waits for. As a prefix, it also takes in the run's descendants.
 pub fn wait(path: &Path) -> String {
-    format!("y/{path}")
+    key!("y/{path}")
 }
 
 /// The agents of a tree's children, and how they have ended.
 pub fn child_kinds(uid: &str) -> String {
-    format!("v/{uid}")
+    key!("v/{uid}")
 }
 
 /// Holds the last root that a batch of the migration has indexed.
 pub fn migration_batch(number: u64) -> String {
-    format!("{MIGRATION_BATCHES}{}", Sortable(number))
+    key!("{MIGRATION_BATCHES}{}", Sortable(number))
 }
 
 /// Says whether a key is one that building the index afresh would write.
@@ -249,7 +262,7 @@ pub fn is_derived(key: &str) -> bool {
 
 /// Says whether a key belongs to the store as a whole.
 pub fn is_store_wide(key: &str) -> bool {
-    ["f/", "p/", "z/", LEDGERS, MEMORY, MIGRATION_BATCHES, SCHEDULES, WORKERS].iter().any(|kind| key.starts_with(kind))
+    [FEEDS, "p/", "z/", LEDGERS, MEMORY, MIGRATION_BATCHES, SCHEDULES, WORKERS].iter().any(|kind| key.starts_with(kind))
         || key == FORMAT
         || key == MIGRATING
 }

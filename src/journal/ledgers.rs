@@ -18,7 +18,7 @@ use crate::machine::data::quota::Quota;
 use crate::machine::data::value::Str;
 use crate::machine::state::path::{Path, Sortable};
 use crate::machine::state::snapshot::{Id, is_default};
-use crate::store::{Commit, Scan, Verdict, Write};
+use crate::store::{Scan, Write};
 
 /// How many writes a shard remembers the marks of.
 const MARKS: usize = 16;
@@ -103,7 +103,7 @@ pub struct Shard {
 
 impl Shard {
     pub async fn read(journal: &JournalReader, limit: &str) -> Result<Self, Error> {
-        Self::read_at(journal, format!("{LEDGERS}{}/", &blake3::hash(limit.as_bytes()).to_hex()[..3])).await
+        Self::read_at(journal, format!("{LEDGERS}{}/", codec::hex_hash(limit, 3))).await
     }
 
     async fn read_at(journal: &JournalReader, prefix: String) -> Result<Self, Error> {
@@ -128,7 +128,7 @@ impl Shard {
         let version = versions.first().and_then(|key| Sortable::parse(&key[prefix.len()..])).map_or(0, |last| last + 1);
         let mut writes = vec![Write::Create(format!("{prefix}{}", Sortable(version)), codec::plain(&stored))];
         writes.extend(versions.into_iter().map(Write::Delete));
-        if journal.store.commit(vec![Commit::new("", writes)]).await?.first() != Some(&Verdict::Committed) {
+        if !journal.commit(writes).await? {
             return Ok(false);
         }
         Ok(Self::read_at(journal, prefix).await?.stored.marks.contains(&mark))

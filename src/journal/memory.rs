@@ -14,7 +14,7 @@ use crate::error::Error;
 use crate::machine::data::value::{Str, Value};
 use crate::machine::state::path::{Path, Sortable};
 use crate::machine::state::snapshot::Id;
-use crate::store::{Commit, Scan, Verdict, Write};
+use crate::store::{Scan, Write};
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -29,7 +29,7 @@ pub struct Entry {
 pub struct Address(String);
 
 fn hash(text: &str) -> String {
-    blake3::hash(text.as_bytes()).to_hex()[..32].to_owned()
+    codec::hex_hash(text, 32)
 }
 
 fn label_prefix((name, value): &(Str, Str)) -> String {
@@ -123,7 +123,7 @@ pub async fn write(journal: &JournalReader, change: Change<'_>) -> Result<Writte
         }
         let written = if value.is_some() { version } else { 0 };
         writes.push(Write::Create(receipt.clone(), codec::plain(&written)));
-        if commit(journal, writes).await? {
+        if journal.commit(writes).await? {
             return Ok(Written::Done(written));
         }
     }
@@ -133,10 +133,6 @@ async fn latest_version(journal: &JournalReader, address: &Address) -> Result<u6
     let prefix = address.versions();
     let last = journal.store.scan(Scan::new(&prefix, 1).reversed()).await?.pop();
     Ok(last.and_then(|(key, _)| Sortable::parse(&key[prefix.len()..])).unwrap_or(0))
-}
-
-async fn commit(journal: &JournalReader, writes: Vec<Write>) -> Result<bool, Error> {
-    Ok(journal.store.commit(vec![Commit::new("", writes)]).await?.first() == Some(&Verdict::Committed))
 }
 
 /// Deletes each entry that trees with all these labels have written, and counts them.
@@ -153,7 +149,7 @@ pub async fn erase_by_labels(journal: &JournalReader, labels: &[(Str, Str)], is_
             let Some(entry) = get(journal, &address).await?.filter(has_labels) else { break };
             let mut writes = address.removal(&entry);
             writes.push(Write::Create(format!("{}{}", address.versions(), Sortable(version)), Vec::new()));
-            if is_dry_run || commit(journal, writes).await? {
+            if is_dry_run || journal.commit(writes).await? {
                 count += 1;
                 break;
             }

@@ -16,7 +16,7 @@ use crate::machine::state::change::Change;
 use crate::machine::state::path::{Path, Sortable};
 use crate::machine::state::queue::{Demand, Queued, WHOLE_RUN};
 use crate::machine::state::snapshot::{Id, Snapshot};
-use crate::store::{Commit, Scan, Write};
+use crate::store::{Scan, Write};
 
 const FIRST_PAGE: usize = 32;
 
@@ -85,7 +85,7 @@ pub async fn waited_in(journal: &JournalReader, run: &Path, job: Id) -> Result<O
 
 /// Deletes the entry of a run that is gone, and so cannot do that itself.
 pub async fn discard(journal: &JournalReader, waiter: &Waiter) -> Result<(), Error> {
-    journal.store.commit(vec![Commit::new("", vec![Write::Delete(waiter.entry.clone())])]).await?;
+    journal.commit(vec![Write::Delete(waiter.entry.clone())]).await?;
     Ok(())
 }
 

@@ -20,7 +20,7 @@ use crate::machine::data::value::Str;
 use crate::machine::state::path::Path;
 use crate::machine::state::protocol::Message;
 use crate::machine::state::snapshot::Outcome;
-use crate::store::{DAMAGED, Scan, Store};
+use crate::store::{Commit, DAMAGED, Scan, Store, Verdict, Write};
 
 pub const PAGE: usize = 256;
 /// How many blocks are read at once.
@@ -73,6 +73,16 @@ impl Pauses {
 impl JournalReader {
     pub async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
         self.store.get(key).await?.map(|bytes| plain(key, &bytes)).transpose()
+    }
+
+    /// Makes a commit of writes that belong to no tree, and so need no lease. Returns false if it was stale.
+    pub(super) async fn commit(&self, writes: Vec<Write>) -> Result<bool, Error> {
+        self.commit_for("", writes).await
+    }
+
+    /// As [`Self::commit`], for a tree whose lease the caller holds, and which has no other commit under way.
+    pub(super) async fn commit_for(&self, tree: &str, writes: Vec<Write>) -> Result<bool, Error> {
+        Ok(self.store.commit(vec![Commit::new(tree, writes)]).await? == [Verdict::Committed])
     }
 
     /// Lists every entry under `prefix` and past `after`. Reads `page` entries at first, and more each time.

@@ -14,7 +14,7 @@ use crate::machine::data::duration::Millis;
 use crate::machine::data::value::Str;
 use crate::machine::state::path::Sortable;
 use crate::machine::state::snapshot::is_default;
-use crate::store::{Commit, Scan, Write};
+use crate::store::{Scan, Write};
 
 /// How many of the latest times, and of the runs that may not have ended, are remembered.
 const REMEMBERED: usize = 10;
@@ -123,7 +123,7 @@ pub async fn propose(journal: &JournalReader, name: &str, read: Stored, state: &
     let version = read.keys.first().and_then(|key| keys::number_in(key)).map_or(0, |last| last + 1);
     let create = Write::Create(format!("{}{}", prefix(name), Sortable(version)), codec::plain(state));
     let writes = [create].into_iter().chain(read.keys.into_iter().map(Write::Delete)).collect();
-    journal.store.commit(vec![Commit::new("", writes)]).await?;
+    journal.commit(writes).await?;
     Ok(())
 }
 
@@ -138,7 +138,7 @@ pub async fn delete(journal: &JournalReader, name: &str) -> Result<bool, Error> 
     if writes.is_empty() {
         return Ok(false);
     }
-    journal.store.commit(vec![Commit::new("", writes)]).await?;
+    journal.commit(writes).await?;
     Ok(true)
 }
 

@@ -10,7 +10,7 @@ use super::keys;
 use super::reader::{JournalReader, PAGE};
 use crate::error::Error;
 use crate::machine::state::path::Path;
-use crate::store::{Commit, Verdict, Write};
+use crate::store::Write;
 
 /// Moves the work in flight, the unread messages and the timers of the tree's paused runs to its shelf.
 pub async fn shelve(journal: &JournalReader, root: &Path) -> Result<(), Error> {
@@ -64,10 +64,9 @@ impl Mover<'_> {
         if self.writes.is_empty() {
             return Ok(());
         }
-        let commit = Commit::new(self.root.as_str(), std::mem::take(&mut self.writes));
-        match self.journal.store.commit(vec![commit]).await?.first() {
-            Some(Verdict::Committed) => Ok(()),
-            _ => Err(Error::Unavailable("the lease on a paused run was lost".to_owned())),
+        if !self.journal.commit_for(self.root.as_str(), std::mem::take(&mut self.writes)).await? {
+            return Err(Error::Unavailable("the lease on a paused run was lost".to_owned()));
         }
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use super::{feed, keys};
 use crate::error::Error;
 use crate::machine::data::duration::Millis;
 use crate::machine::state::path::Path;
-use crate::store::{Commit, DAMAGED, Scan, Write};
+use crate::store::{DAMAGED, Scan, Write};
 
 /// How many keys of one kind a commit deletes.
 const CHUNK: usize = 1024;
@@ -19,7 +19,7 @@ pub async fn keep_source(journal: &JournalReader, hash: &str, source: &[u8]) -> 
     let key = keys::source(hash);
     // A damaged copy is replaced, which also repairs the runs that have it.
     if journal.store.get(&key).await?.is_none_or(|stored| stored == DAMAGED) {
-        journal.store.commit(vec![Commit::new("", vec![Write::Put(key, source.to_vec())])]).await?;
+        journal.commit(vec![Write::Put(key, source.to_vec())]).await?;
     }
     Ok(())
 }

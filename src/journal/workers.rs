@@ -8,7 +8,7 @@ use super::{codec, keys};
 use crate::error::Error;
 use crate::machine::data::duration::Millis;
 use crate::machine::data::value::{Map, Str, Value};
-use crate::store::{Commit, Write};
+use crate::store::Write;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct WorkerRecord {
@@ -59,7 +59,7 @@ pub async fn forget(journal: &JournalReader, ids: &[Str]) -> Result<(), Error> {
 
 async fn write(journal: &JournalReader, writes: Vec<Write>) -> Result<(), Error> {
     if !writes.is_empty() {
-        journal.store.commit(vec![Commit::new("", writes)]).await?;
+        journal.commit(writes).await?;
     }
     Ok(())
 }

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::inbox::WaitKind;
-use crate::journal::keys;
+use crate::journal::codec;
+use crate::journal::keys::{self, key};
 use crate::journal::records::Ending;
 use crate::machine::data::labels::Labels;
 use crate::machine::data::value::Str;
@@ -36,10 +37,10 @@ impl List {
     /// Gives the start of its keys for one term. The term is hashed, because it may be any text.
     pub fn prefix_of(self, term: &Term) -> String {
         let (kind, hash) = match term {
-            Term::Agent(name) => ('a', blake3::hash(name.as_bytes())),
-            Term::Label(name, value) => ('l', blake3::hash(format!("{name}={value}").as_bytes())),
+            Term::Agent(name) => ('a', codec::hex_hash(name.as_str(), 16)),
+            Term::Label(name, value) => ('l', codec::hex_hash(format!("{name}={value}"), 16)),
         };
-        format!("{}{self}/{kind}{}/", keys::INDEX, &hash.to_hex()[..16])
+        key!("{}{self}/{kind}{hash}/", keys::INDEX)
     }
 }
 

@@ -70,6 +70,8 @@ pub struct TreeIndex {
     listed_child_kinds: usize,
     /// The waits that have changed since the last commit, as they were then.
     old_waits: HashMap<Path, Option<InboxEntry>>,
+    /// Something that `listed` follows from has changed since the last commit. Most steps change nothing of the kind.
+    needs_relisting: bool,
 }
 
 impl TreeIndex {
@@ -85,6 +87,7 @@ impl TreeIndex {
             listed: BTreeSet::new(),
             listed_child_kinds: 0,
             old_waits: HashMap::default(),
+            needs_relisting: false,
         }
     }
 
@@ -123,10 +126,12 @@ impl TreeIndex {
     /// Takes it that the store has none of the tree's entries, so that the next [`Self::update`] writes them.
     pub fn forget_stored(&mut self) {
         self.listed.clear();
+        self.needs_relisting = true;
     }
 
     /// Takes in a run's new head.
     pub fn note_head(&mut self, run: &Path, head: &RunMetadata) {
+        self.needs_relisting = true;
         let (agent, stage) = (Str::from(head.agent.label()), Stage::of(head));
         if run.is_root() {
             self.root = Some(Root {
@@ -158,6 +163,9 @@ impl TreeIndex {
     pub fn update(&mut self, writes: &mut Vec<Write>) {
         let old_pauses = self.note_writes(writes);
         self.update_inbox(old_pauses, writes);
+        if !std::mem::take(&mut self.needs_relisting) {
+            return;
+        }
         if self.root.is_some() && self.child_kinds.len() != self.listed_child_kinds {
             self.listed_child_kinds = self.child_kinds.len();
             writes.push(Write::Put(keys::child_kinds(self.path.as_str()), codec::plain(&self.child_kinds)));
@@ -182,7 +190,7 @@ impl TreeIndex {
     }
 
     fn key(&self, (list, term): &(List, Term)) -> String {
-        format!("{}{}", list.prefix_of(term), self.path)
+        list.prefix_of(term) + self.path.as_str()
     }
 
     /// Takes in the work, the pauses and the deletion in a commit. Gives the pauses from before it, if it changes them.
@@ -208,13 +216,17 @@ impl TreeIndex {
                         self.old_waits.entry(run).or_insert(Some(entry));
                     }
                 }
-                _ => {}
+                _ => continue,
             }
+            self.needs_relisting = true;
         }
         old_pauses
     }
 
     fn update_inbox(&mut self, old_pauses: Option<Pauses>, writes: &mut Vec<Write>) {
+        if old_pauses.is_none() && self.old_waits.is_empty() {
+            return;
+        }
         let mut old_waits = std::mem::take(&mut self.old_waits);
         if old_pauses.is_some() {
             for (run, entry) in &self.waits {
@@ -249,7 +261,8 @@ impl TreeIndex {
     fn lists(&self) -> BTreeSet<(List, Term)> {
         let Some(root) = &self.root else { return BTreeSet::new() };
         let is_paused = self.pauses.hold(&self.path);
-        let has_work = !is_paused && self.work.iter().any(|key| !self.pauses.hold(&keys::path_in(key)));
+        let is_free = |key: &String| self.pauses.0.is_empty() || !self.pauses.hold(&keys::path_in(key));
+        let has_work = !is_paused && self.work.iter().any(is_free);
         let standing = match root.stage {
             Stage::Ended(ending) => Standing::Ended(ending),
             _ if is_paused => Standing::Paused,
