@@ -14,7 +14,6 @@ use crate::error::Error;
 use crate::journal::reader::JournalReader;
 use crate::journal::records::Checkpoint;
 use crate::journal::resume::Resumer;
-use crate::journal::scans;
 use crate::machine::data::failure::{Failure, code};
 use crate::machine::data::value::{Map, Str, Value};
 use crate::machine::definition::registry::Definition;
@@ -186,8 +185,7 @@ impl Run {
     }
 
     pub(crate) async fn outcome(&self) -> Result<Value, Error> {
-        let step = waiting::ended(self.coordinator.engine(), &self.path).await?.step;
-        match scans::outcome(self.journal(), &self.path, step).await.map_err(|error| self.with_id(error))? {
+        match waiting::outcome(self.coordinator.engine(), &self.path).await.map_err(|error| self.with_id(error))? {
             Outcome::Done(output) => Ok(output),
             Outcome::Failed(failure) => Err(failure.into()),
             Outcome::Cancelled => Err(Failure::new(code::CANCELLED, "the run was cancelled").into()),

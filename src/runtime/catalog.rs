@@ -59,7 +59,7 @@ impl Catalog {
         };
         format.get_or_try_init(|| Box::pin(format::stamp(&self.journal))).await?;
         if !hash.is_empty() {
-            kept.get_or_try_init(|| upkeep::keep_source(&self.journal, hash, source)).await?;
+            kept.get_or_try_init(|| Box::pin(upkeep::keep_source(&self.journal, hash, source))).await?;
         }
         Ok(())
     }
@@ -70,7 +70,7 @@ impl Catalog {
     }
 
     async fn read<T>(&self, hash: &Str, compile: impl FnOnce(&[u8]) -> Result<T, String>) -> Result<T, Error> {
-        compile(&upkeep::read_source(&self.journal, hash).await?).map_err(|why| damaged_source(hash, why))
+        compile(&Box::pin(upkeep::read_source(&self.journal, hash)).await?).map_err(|why| damaged_source(hash, why))
     }
 
     pub async fn script(&self, hash: Option<&Str>) -> Result<Option<Arc<Script>>, Error> {

@@ -97,8 +97,8 @@ impl Engine {
                 Found::Made(pin) => {
                     pin.update(first);
                     if !is_ready && let Some(tree) = pin.pin() {
-                        // In a task of its own, so that it finishes even if this caller gives up.
-                        self.spawn(async move { tree.abort_on_failure(opening::take_over(&tree, age)).await });
+                        // It must finish even if this caller gives up.
+                        self.begin(async move { tree.abort_on_failure(opening::take_over(&tree, age)).await });
                     }
                     return Ok(pin);
                 }
@@ -187,10 +187,10 @@ impl Engine {
             return tree.update(TreeState::released);
         }
         let tree = tree.clone();
-        self.spawn(async move {
+        self.begin(async move {
             let journal = &tree.shared.journal;
             let release = async {
-                if shelves && let Err(error) = shelf::shelve(journal, &tree.root).await {
+                if shelves && let Err(error) = Box::pin(shelf::shelve(journal, &tree.root)).await {
                     tracing::warn!(run = %tree.root, %error, "a paused run could not be set aside");
                 }
                 if is_leased && let Some(peers) = journal.store.peers() {
@@ -223,6 +223,7 @@ impl Driver for Engine {
             Action::Answer(reply_to, answer) => drop(reply_to.send(answer)),
             Action::PassBarrier(passed) => _ = passed.send(()),
             Action::Show(reader, state) => drop(reader.send(*state)),
+            Action::TellOutcome(watcher, outcome) => drop(watcher.send(outcome)),
             Action::QueueCommit(priority) => self.committer.queue(tree, priority),
             Action::WakeWaiters => tree.wake_waiters(),
             Action::Aborted { is_leased } => {

@@ -93,14 +93,6 @@ impl<T> FairQueue<T> {
             .into_iter()
             .find_map(|level| self.level(level).pop())
     }
-
-    /// Takes the next item of bulk work or of the rest, for a caller that has its own share for each.
-    pub fn pop_from(&mut self, priority: Priority) -> Option<T> {
-        match priority {
-            Priority::Bulk => self.bulk.pop(),
-            Priority::High | Priority::Normal => self.high.pop().or_else(|| self.normal.pop()),
-        }
-    }
 }
 
 /// A semaphore whose waiters are a [`FairQueue`].

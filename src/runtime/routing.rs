@@ -122,7 +122,7 @@ async fn execute(engine: &Arc<Engine>, request: Request, age: Age) -> Result<Ans
         Command::Create(ref creation) => {
             let tree = engine.open_as(&root, age).await?;
             if age == Age::MaybeStored
-                && let Some((owner, _)) = engine.journal.find(&creation.head.id).await?
+                && let Some((owner, _)) = Box::pin(engine.journal.find(&creation.head.id)).await?
             {
                 return Ok(if owner == *run { Answer::Applied } else { Answer::IdTaken });
             }
@@ -147,7 +147,7 @@ async fn execute(engine: &Arc<Engine>, request: Request, age: Age) -> Result<Ans
     let answer = tree.receive(answered).await??;
     if is_resume && answer == Answer::Applied {
         tree.wait_for(|state| !state.is_opening()).await?;
-        opening::wake_unfinished(&tree, run).await?;
+        Box::pin(opening::wake_unfinished(&tree, run)).await?;
     }
     Ok(answer)
 }

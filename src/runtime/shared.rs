@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -81,6 +82,14 @@ impl Shared {
     /// Runs a background task until it ends or the coordinator has stopped.
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.background.spawn_on(self.stopped.clone().run_until_cancelled_owned(task), &self.runtime);
+    }
+
+    /// As [`Self::spawn`], for work that often has nothing to wait for. It becomes a task only once it has.
+    pub(super) fn begin(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let (mut work, _runtime) = (Box::pin(work), self.runtime.enter());
+        if (&mut work).now_or_never().is_none() {
+            self.spawn(work);
+        }
     }
 
     /// Asks the store whether an open tree is still this coordinator's.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
+use futures::future::OptionFuture;
+use tokio::sync::oneshot;
 
 use super::command::{Command, Request};
 use super::engine::{Engine, POLL};
@@ -16,10 +18,11 @@ use super::tree::handle::{Pin, Tree};
 use super::tree::state::TreeState;
 use crate::error::Error;
 use crate::journal::reader::{JournalReader, Pauses};
-use crate::journal::records::{Ended, RunMetadata};
+use crate::journal::records::RunMetadata;
 use crate::journal::scans;
 use crate::machine::data::duration::Millis;
 use crate::machine::state::path::Path;
+use crate::machine::state::snapshot::Outcome;
 
 /// Waits until the tree has nothing in flight or parked, and no timer due within `wait`.
 pub async fn settle(engine: &Arc<Engine>, root: &Path, wait: Duration) -> Result<(), Error> {
@@ -104,30 +107,24 @@ async fn next_timer(engine: &Engine, root: &Path, pauses: &Pauses) -> Result<Opt
 }
 
 /// Waits for a run to end. Fails with the reason if it is blocked or damaged, since it then never would.
-pub async fn ended(engine: &Arc<Engine>, run: &Path) -> Result<Ended, Error> {
+pub async fn outcome(engine: &Arc<Engine>, run: &Path) -> Result<Outcome, Error> {
     let signal = engine.signals.follow(run.uid());
     let mut ends = signal.ends.subscribe();
     let mut _kept_open = None;
     let mut has_asked_owner = false;
     loop {
-        let head = engine.journal.head_again(run).await?;
-        if let Some(ended) = head.ended {
-            wait_for_observers(engine, run).await;
-            return Ok(ended);
-        }
-        // Another process may have the code that this one lacks, so the tree's owner has the last word.
-        // Whether changed Rust code still fits a run shows only once the run is loaded.
-        let is_unchecked = head.agent.program.is_empty() && engine.trees.get(run.uid()).is_none();
-        if !has_asked_owner && (is_unchecked || is_missing_code(engine, &head).await) {
-            has_asked_owner = true;
-            routing::submit(engine, Request::new(run.clone(), Command::Migrate)).await?;
+        let told = watch_for_end(engine, run).await;
+        if told.is_none()
+            && let Some(outcome) = Box::pin(stored_outcome(engine, run, &mut has_asked_owner)).await?
+        {
+            return Ok(outcome);
         }
         if let Some(reason) = engine.trees.get(run.uid()).and_then(|tree| tree.read(|state| blocked(state, run))) {
             return Err(reason);
         }
         // With no recovery, only a tree that is held open has its timers fired.
         if !engine.settings.recover {
-            _kept_open = drive(engine, &run.root()).await?;
+            _kept_open = Box::pin(drive(engine, &run.root())).await?;
         }
         // A tree that comes to rest gives no signal.
         let has_blocked = |tree: Arc<Tree>| tree.read(|state| state.blocked_within(run).next().is_some());
@@ -135,8 +132,41 @@ pub async fn ended(engine: &Arc<Engine>, run: &Path) -> Result<Ended, Error> {
             Some(true) => engine.settings.sweep_every,
             _ => engine.poll_interval(run.uid()),
         };
-        engine.wait_for_signal(&mut ends, longest).await?;
+        tokio::select! {
+            biased;
+            Some(Ok(outcome)) = OptionFuture::from(told) => return Ok(outcome),
+            signalled = engine.wait_for_signal(&mut ends, longest) => signalled?,
+        }
     }
+}
+
+/// Asks to be told a run's outcome, if the run is going on here. That spares reading the store.
+async fn watch_for_end(engine: &Engine, run: &Path) -> Option<oneshot::Receiver<Outcome>> {
+    let tree = engine.trees.get(run.uid())?;
+    let told = tree.update(|state| state.watch_for_end(run))?;
+    // Another coordinator may have moved the run on.
+    engine.holds_lease(&tree.root).await.ok()?.then_some(told)
+}
+
+/// Reads a run's outcome. If it has none yet, this makes sure, once, that some process can go on with it.
+async fn stored_outcome(
+    engine: &Arc<Engine>,
+    run: &Path,
+    has_asked_owner: &mut bool,
+) -> Result<Option<Outcome>, Error> {
+    let head = engine.journal.head_again(run).await?;
+    if let Some(ended) = head.ended {
+        wait_for_observers(engine, run).await;
+        return scans::outcome(&engine.journal, run, ended.step).await.map(Some);
+    }
+    // Another process may have the code that this one lacks, so the tree's owner has the last word.
+    // Whether changed Rust code still fits a run shows only once the run is loaded.
+    let is_unchecked = head.agent.program.is_empty() && engine.trees.get(run.uid()).is_none();
+    if !*has_asked_owner && (is_unchecked || is_missing_code(engine, &head).await) {
+        *has_asked_owner = true;
+        Box::pin(routing::submit(engine, Request::new(run.clone(), Command::Migrate))).await?;
+    }
+    Ok(None)
 }
 
 async fn is_missing_code(engine: &Engine, head: &RunMetadata) -> bool {

@@ -1,5 +1,6 @@
 //! Gathers the commits of all trees, so that a whole group shares one sync.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -7,7 +8,7 @@ use tokio::sync::{Notify, mpsc};
 
 use super::taken_batch::TakenBatch;
 use crate::runtime::error::TreeError;
-use crate::runtime::fair::{FairQueue, Priority};
+use crate::runtime::fair::Priority;
 use crate::runtime::shared::Shared;
 use crate::runtime::tree::handle::Tree;
 use crate::store::{Commit, StoreError, Verdict};
@@ -23,14 +24,14 @@ const MAX_REFUSALS: u32 = 64;
 
 #[derive(Default)]
 pub struct Committer {
-    /// The trees that have a batch to take.
-    queue: Mutex<FairQueue<Weak<Tree>>>,
+    /// The trees that have a batch to take, by priority. Each is listed once, so they take turns.
+    queues: Mutex<[VecDeque<Weak<Tree>>; 3]>,
     queued: Notify,
 }
 
 impl Committer {
     pub fn queue(&self, tree: &Arc<Tree>, priority: Priority) {
-        self.queue.lock().push(&tree.root, priority, Arc::downgrade(tree));
+        self.queues.lock()[priority as usize].push_back(Arc::downgrade(tree));
         self.queued.notify_one();
     }
 
@@ -56,13 +57,15 @@ impl Committer {
     }
 
     fn gather(&self) -> Vec<TakenBatch> {
+        let shares: [(&[Priority], _, _); 2] = [
+            (&[Priority::High, Priority::Normal], usize::MAX, GROUP_BYTES),
+            (&[Priority::Bulk], BULK_WRITES, BULK_BYTES),
+        ];
         let mut group = Vec::new();
-        for (priority, max_writes, max_bytes) in
-            [(Priority::Normal, usize::MAX, GROUP_BYTES), (Priority::Bulk, BULK_WRITES, BULK_BYTES)]
-        {
+        for (priorities, max_writes, max_bytes) in shares {
             let (mut trees, mut writes, mut bytes) = (0, 0, 0);
             while trees < GROUP_TREES && writes < max_writes && bytes < max_bytes {
-                let Some(tree) = self.queue.lock().pop_from(priority) else { break };
+                let Some(tree) = self.next(priorities) else { break };
                 let Some(taken) = tree.upgrade().and_then(TakenBatch::from_tree) else { continue };
                 trees += 1;
                 writes += taken.batch.writes.len();
@@ -71,6 +74,11 @@ impl Committer {
             }
         }
         group
+    }
+
+    fn next(&self, priorities: &[Priority]) -> Option<Weak<Tree>> {
+        let mut queues = self.queues.lock();
+        priorities.iter().find_map(|priority| queues[*priority as usize].pop_front())
     }
 }
 

@@ -36,9 +36,12 @@ enum Dispatched {
 }
 
 /// Makes the call in a task of its own.
+///
+/// Each future on the way is pinned before it is passed on. One that is passed by value takes its room twice, and
+/// every call in flight pays for that.
 pub fn start(tree: &Arc<Tree>, gates: &Arc<Gates>, call: Box<PendingCall>) {
     let (owner, gates) = (tree.clone(), gates.clone());
-    tree.shared.calls.spawn(async move { owner.abort_on_failure(run_call(&owner, &gates, call)).await });
+    tree.shared.calls.spawn(async move { owner.abort_on_failure(pin!(run_call(&owner, &gates, call))).await });
 }
 
 async fn run_call(tree: &Arc<Tree>, gates: &Gates, call: Box<PendingCall>) -> Result<(), TreeError> {
@@ -47,7 +50,7 @@ async fn run_call(tree: &Arc<Tree>, gates: &Gates, call: Box<PendingCall>) -> Re
         CallWork::Ready(result) => Dispatched::Finished(result, Usage::default()),
         // The request is dropped before its result is handed over, so the next step can change the context in place.
         CallWork::Request(request, span) => {
-            let dispatch = dispatch(tree, gates, &run, &request).instrument(span.clone());
+            let dispatch = pin!(dispatch(tree, gates, &run, &request).instrument(span.clone()));
             let Some(dispatched) = cancel.run_until_cancelled(dispatch).await.transpose()? else { return Ok(()) };
             if let Dispatched::Finished(result, usage) = &dispatched {
                 spans::end_call(&span, result, *usage);
@@ -78,12 +81,13 @@ async fn dispatch(tree: &Arc<Tree>, gates: &Gates, run: &Path, request: &CallReq
     let may_wait = limit.is_some() || delegate.is_some() || clearance::is_needed(request);
     let _permit = match limit {
         Some(limit) => {
-            shared.stopping.run_until_cancelled(limit.acquire(&tree.root, tree.read(TreeState::priority))).await
+            let turn = limit.acquire(&tree.root, tree.read(TreeState::priority));
+            Box::pin(shared.stopping.run_until_cancelled(turn)).await
         }
         None => None,
     };
     if let Some(delegate) = &delegate {
-        shared.stopping.run_until_cancelled(Box::pin(delegate.wait_for_provider())).await;
+        Box::pin(shared.stopping.run_until_cancelled(delegate.wait_for_provider())).await;
     }
     let is_held = || tree.read(|state| state.holds_calls(run));
     let mut clearance = None;
@@ -129,7 +133,7 @@ async fn dispatch(tree: &Arc<Tree>, gates: &Gates, run: &Path, request: &CallReq
         }
     });
     let made = match &mut clearance {
-        Some(clearance) => clearance.cover(make).await?,
+        Some(clearance) => Box::pin(clearance.cover(make)).await?,
         None => make.await?,
     };
     let Some((result, usage)) = made else { return Ok(Dispatched::Withheld) };

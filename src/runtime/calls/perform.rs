@@ -1,6 +1,7 @@
 //! Making one call in this process.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -48,7 +49,7 @@ pub async fn perform(
                 return made;
             }
         }
-        gates.wait_for_resources(wait).await;
+        Box::pin(gates.wait_for_resources(wait)).await;
         wait = (wait * 2).min(MAX_RESOURCE_WAIT);
     }
 }
@@ -56,7 +57,7 @@ pub async fn perform(
 /// Makes the call within its timeout. A panic becomes its failure.
 async fn attempt(shared: &Shared, run: &Path, request: &CallRequest, script: Option<&Script>) -> (CallResult, Usage) {
     let call = &request.call;
-    let guarded = AssertUnwindSafe(ask(shared, run, request, script))
+    let guarded = AssertUnwindSafe(pin!(ask(shared, run, request, script)))
         .catch_unwind()
         .map(|made| made.unwrap_or_else(|panic| (panicked(call, panic_message(&*panic)).into(), Usage::default())));
     let (result, usage) = match timeout_of(request) {
@@ -100,7 +101,7 @@ async fn ask(shared: &Shared, run: &Path, request: &CallRequest, script: Option<
         return shared.host.perform(request, &on_delta).await;
     };
     if scripted.delay > 0 {
-        tokio::time::sleep(duration_of(scripted.delay)).await;
+        Box::pin(tokio::time::sleep(duration_of(scripted.delay))).await;
     }
     if let (Target::Model(prompt), CallResult::Answer(answer)) = (&call.target, &scripted.result)
         && prompt.stream

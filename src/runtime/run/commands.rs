@@ -1,5 +1,7 @@
 //! How a run takes each command from outside.
 
+use futures::future::{BoxFuture, FutureExt, ready};
+
 use super::damaged;
 use super::loaded::LoadedRun;
 use super::question;
@@ -17,28 +19,30 @@ use crate::machine::step::check_held;
 use crate::runtime::command::{Answer, Breakpoint, Command, Creation, StartFrom};
 use crate::runtime::tree::state::TreeState;
 
-pub async fn execute(runner: &mut Runner, command: Command) -> Result<Answer, Error> {
+/// Gives each kind of command a future of its own, so that the common ones do not carry the room that a retry needs.
+pub fn execute(runner: &mut Runner, command: Command) -> BoxFuture<'_, Result<Answer, Error>> {
     if let (Command::Cancel | Command::ForceCancel, Some(reason)) = (&command, runner.broken_reason().cloned()) {
-        return damaged::cancel(runner, reason).await;
+        return damaged::cancel(runner, reason).boxed();
     }
-    match command {
-        Command::Create(creation) => create(runner, *creation).await,
-        Command::Deliver { event, key, step, question } => deliver(runner, event, key, step, question).await,
+    let answer = match command {
+        Command::Create(creation) => return create(runner, *creation).boxed(),
+        Command::Deliver { event, key, step, question } => return deliver(runner, event, key, step, question).boxed(),
+        Command::Retry => return recovery::retry_root(runner, None).boxed(),
+        Command::RetryWith(agent) => return recovery::retry_root(runner, Some(agent)).boxed(),
+        Command::Upgrade(agent) => return migration::upgrade(runner, agent, Vec::new()).boxed(),
+        Command::UpgradeRenaming(agent, renames) => return migration::upgrade(runner, agent, renames).boxed(),
         Command::Pause => pause(runner),
         Command::Resume(until) => resume(runner, until),
         Command::Cancel => recovery::cancel(runner, false),
         Command::ForceCancel => recovery::cancel(runner, true),
-        Command::Retry => recovery::retry_root(runner, None).await,
-        Command::RetryWith(agent) => recovery::retry_root(runner, Some(agent)).await,
-        Command::Upgrade(agent) => migration::upgrade(runner, agent, &Vec::new()).await,
-        Command::UpgradeRenaming(agent, renames) => migration::upgrade(runner, agent, &renames).await,
         // Loading the run has migrated it, if anything could.
-        Command::Migrate => runner.existing()?.check_unblocked().map(|()| Answer::Unchanged),
+        Command::Migrate => runner.existing().and_then(|run| run.check_unblocked()).map(|()| Answer::Unchanged),
         Command::Admit { job, entry } => Ok(admission::call_from_queue(runner, job, &entry)),
         Command::Requeue { job, entry } => admission::requeue_if_outdated(runner, job, &entry),
         // The tree does this itself, with no actor.
         Command::Prune(_) | Command::Trim(_) => Ok(Answer::Unchanged),
-    }
+    };
+    ready(answer).boxed()
 }
 
 /// Gives the run, or an error if it has ended.
@@ -74,7 +78,7 @@ async fn create(runner: &mut Runner, Creation { head, from, until }: Creation) -
         }
         StartFrom::Fork { snapshot, set } => {
             if snapshot.end.is_none() {
-                admission::require_slot(runner, &snapshot.origin.input).await?;
+                Box::pin(admission::require_slot(runner, &snapshot.origin.input)).await?;
             }
             Input::Restore(snapshot, Restore::Fork { set })
         }

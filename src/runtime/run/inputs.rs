@@ -18,7 +18,7 @@ use crate::runtime::tree::state::Next;
 
 /// Takes input until the run has none left, or has passed its turn on. An error aborts the tree.
 pub async fn take_all(runner: &mut Runner) -> Result<(), TreeError> {
-    if runner.is_unloaded() {
+    if runner.needs_loading() {
         let loaded = Box::pin(runner.load()).await;
         runner.quarantine_on_error(loaded)?;
         let migrated = Box::pin(migration::migrate(runner)).await;
@@ -42,7 +42,7 @@ pub async fn take_all(runner: &mut Runner) -> Result<(), TreeError> {
             Next::Take(Payload::NoRoom { job, turn, queued }) => admission::queue_call(runner, job, turn, queued)?,
             Next::Take(Payload::Message(_, message)) => take_message(runner, message).await?,
             Next::Take(Payload::Command(command)) => {
-                let answer = Box::pin(commands::execute(runner, command)).await;
+                let answer = commands::execute(runner, command).await;
                 runner.finish(answer);
             }
             Next::StoreResult(reply, usage) => store_result(runner, reply, usage).await?,

@@ -8,6 +8,7 @@ use tracing::Span;
 
 use super::warnings;
 use crate::error::Error;
+use crate::journal::codec;
 use crate::journal::questions::Questions;
 use crate::journal::reader::Replayed;
 use crate::journal::records::{Checkpoint, Ended, Ending, Record, RunMetadata};
@@ -293,7 +294,8 @@ impl LoadedRun {
         let effects = effects.chain(slot.map(|limit| StepEffect::ReleaseSlot(limit.queue)));
         let is_observed = around.shared.settings.watcher.is_some();
         let observed = is_observed.then(|| ObservedStep { run_id: self.head.id.clone(), step: number, record });
-        TakenStep { number, at: around.now, was_slow: false, encoded, effects: effects.collect(), ends_run, observed }
+        let (effects, outcome) = (effects.collect(), self.snapshot.end.as_ref().map(|end| end.outcome.clone()));
+        TakenStep { number, at: around.now, was_slow: false, encoded, effects, ends_run, outcome, observed }
     }
 
     /// Gives the `concurrency` of its agent that the run counts toward, if it is started with this input.
@@ -371,6 +373,17 @@ fn listing(path: &Path, agent: &Agent, snapshot: &Snapshot) -> Listing {
 }
 
 fn idempotency_key(run: &Path, job: Id) -> String {
-    let hash = blake3::Hasher::new().update(run.as_str().as_bytes()).update(&job.to_be_bytes()).finalize();
-    hash.to_hex()[..32].to_owned()
+    codec::hex_hash([run.as_str().as_bytes(), &job.to_be_bytes()].concat(), 32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A call in flight during an upgrade is made again by the new version, and must have the same key.
+    #[test]
+    fn an_idempotency_key_is_that_of_the_first_release() {
+        let hash = blake3::hash(b"0f.a1\0\0\0\0\0\0\0\x07").to_hex();
+        assert_eq!(idempotency_key(&Path::new("0f.a1"), 7), hash[..32]);
+    }
 }

@@ -44,8 +44,13 @@ impl Runner {
         Self { tree, path, state: LoadState::Unloaded, poison: None, expects_slow_step: false, caller: None }
     }
 
-    pub fn is_unloaded(&self) -> bool {
-        matches!(self.state, LoadState::Unloaded)
+    /// Says, the first time only, whether the store has anything of the run to load.
+    pub fn needs_loading(&mut self) -> bool {
+        if !matches!(self.state, LoadState::Unloaded) {
+            return false;
+        }
+        self.state = LoadState::Absent;
+        self.tree.read(|state| state.has_stored_state(&self.path))
     }
 
     /// Says why the run could not be loaded, if it could not.
@@ -89,11 +94,7 @@ impl Runner {
 
     /// Reads the run and its inbox from the store.
     pub async fn load(&mut self) -> Result<(), Error> {
-        self.state = LoadState::Absent;
         let (tree, path) = (&self.tree, &self.path);
-        if !tree.read(|state| state.has_stored_state(path)) {
-            return Ok(());
-        }
         if let Some(damage) = tree.rules().ok().and_then(|rules| rules.damage.clone()) {
             return Err(damage);
         }

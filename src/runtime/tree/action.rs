@@ -13,7 +13,7 @@ use crate::machine::data::duration::Millis;
 use crate::machine::data::value::Str;
 use crate::machine::state::path::Path;
 use crate::machine::state::protocol::CallResult;
-use crate::machine::state::snapshot::Id;
+use crate::machine::state::snapshot::{Id, Outcome};
 use crate::runtime::command::Answer;
 use crate::runtime::fair::Priority;
 use crate::runtime::host::CallRequest;
@@ -56,6 +56,8 @@ pub enum Action {
     PassBarrier(oneshot::Sender<()>),
     /// Give a run's durable state to one who asked for it.
     Show(oneshot::Sender<Checkpoint>, Box<Checkpoint>),
+    /// Give a run's durable outcome to one who waits for it.
+    TellOutcome(oneshot::Sender<Outcome>, Outcome),
     /// Have the committer come for the next batch.
     QueueCommit(Priority),
     /// Have those who wait for some state of the tree look again.

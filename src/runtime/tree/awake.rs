@@ -12,7 +12,7 @@ use crate::journal::records::Checkpoint;
 use crate::machine::data::duration::Millis;
 use crate::machine::data::failure::{Failure, code};
 use crate::machine::state::path::Path;
-use crate::machine::state::snapshot::Id;
+use crate::machine::state::snapshot::{Id, Outcome};
 
 /// How many panics one input may cause before the run fails.
 const MAX_CRASHES: u32 = 3;
@@ -66,6 +66,10 @@ pub struct AwakeRun {
     pub stop_watcher: Option<oneshot::Sender<()>>,
     /// Those who wait to be shown its state.
     pub readers: Vec<oneshot::Sender<Checkpoint>>,
+    /// It has taken a step since it woke, and its latest step did not leave it ended.
+    pub is_going: bool,
+    /// Those who wait for its outcome.
+    pub end_watchers: Vec<oneshot::Sender<Outcome>>,
     pub calls: HashMap<Id, InFlightCall>,
     /// The run was made just now, so there is nothing to load.
     pub is_new: bool,

@@ -12,6 +12,7 @@ use crate::machine::data::failure::Failure;
 use crate::machine::data::value::Value;
 use crate::machine::state::path::Path;
 use crate::machine::state::protocol::{Input, Message};
+use crate::machine::state::snapshot::Outcome;
 use crate::runtime::command::{Answer, Command};
 use crate::runtime::tree::action::Action;
 use crate::runtime::tree::awake::{Activity, AwakeRun, Crashes, Rest};
@@ -88,6 +89,20 @@ impl TreeState {
             run.stop_watcher = Some(watcher);
         }
         stopped
+    }
+
+    /// Gives something that is told the run's outcome once that is durable, unless the run leaves memory first.
+    ///
+    /// `None` if memory does not show that the run has yet to end.
+    pub fn watch_for_end(&mut self, path: &Path) -> Option<oneshot::Receiver<Outcome>> {
+        let run = self.runs.get_mut(path).filter(|run| run.is_going)?;
+        let (watcher, told) = oneshot::channel();
+        // Only before the list would grow, so that many watchers of one run do not each pay for all the others.
+        if run.end_watchers.len() == run.end_watchers.capacity() {
+            run.end_watchers.retain(|watcher| !watcher.is_closed());
+        }
+        run.end_watchers.push(watcher);
+        Some(told)
     }
 
     /// Answers the run's readers with its state, or with nothing if it has none to show.
@@ -211,6 +226,11 @@ impl TreeState {
         }
         if let Some(run) = self.runs.get_mut(path) {
             run.is_new = false;
+            run.is_going = step.outcome.is_none();
+            if let Some(outcome) = step.outcome {
+                let tell = |watcher| AfterCommit::Perform(Box::new(Action::TellOutcome(watcher, outcome.clone())));
+                self.batches.next.after.extend(run.end_watchers.drain(..).map(tell));
+            }
         }
         let is_event = matches!(&input, Some(Envelope { payload: Payload::Command(Command::Deliver { .. }), .. }));
         let answer = if is_event { Answer::Taken(step.number) } else { Answer::Applied };

@@ -23,7 +23,7 @@ use crate::machine::data::usage::Usage;
 use crate::machine::data::value::Str;
 use crate::machine::state::path::Path;
 use crate::machine::state::protocol::{Input, Reply};
-use crate::machine::state::snapshot::Id;
+use crate::machine::state::snapshot::{Id, Outcome};
 use crate::runtime::command::Breakpoint;
 use crate::runtime::error::TreeError;
 use crate::runtime::tree::action::{Action, PendingCall};
@@ -86,6 +86,8 @@ pub struct TakenStep {
     pub encoded: EncodedStep,
     pub effects: Vec<StepEffect>,
     pub ends_run: bool,
+    /// How the run has ended, by this step or an earlier one.
+    pub outcome: Option<Outcome>,
     pub observed: Option<ObservedStep>,
 }
 
