@@ -3,4 +3,4 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-git ls-files -z '*.sh' .ci/run .ci/clippy | xargs -0 shellcheck -x
+git ls-files -z '*.sh' .ci/run .ci/clippy .ci/packages | xargs -0 shellcheck -x
