@@ -68,6 +68,11 @@ def test_a_page_prints_what_it_shows(page, user):
     assert commands > 0
 
 
+def test_the_example_of_the_project_s_readme_runs(user):
+    Path("hello.py").write_text(dict(blocks(ROOT / "README.md"))["python file=hello.py"])
+    assert run("python hello.py", user) == "Hello, world!\n"
+
+
 def finished_functions():
     """Reads a copy of the store, so that the next program is the first to open the one that was killed."""
     shutil.rmtree("copy", ignore_errors=True)

@@ -33,7 +33,8 @@ function blocks(page) {
   return [...readFileSync(page, "utf8").matchAll(/^```(.*)\n([^]*?)^```$/gm)].map((found) => found.slice(1));
 }
 
-const quickStart = blocks(join(SDK, "README.md")).slice(0, 3);
+const quickStart = blocks(join(SDK, "README.md")).slice(1, 4);
+const hello = blocks(join(PROJECT, "README.md")).find(([opening]) => opening === "js file=hello.mjs");
 const tutorial = blocks(join(PROJECT, "docs/tutorials/typescript.md"));
 const lines = (text) => text.split("\n").filter(Boolean);
 
@@ -51,9 +52,11 @@ async function follow(page) {
 describe("the packed package", { concurrency: 2 }, () => {
   it("runs the README's quick start", () => follow(quickStart));
   it("runs the tutorial", () => follow(tutorial));
+  it("runs the example of the project's README", () =>
+    follow([hello, ["sh", "node hello.mjs"], ["text", "Hello, world!"]]));
 
-  it("has types that fit both pages, and that refuse mistakes", async () => {
-    const sources = [...quickStart, ...tutorial].filter(([opening]) => opening.startsWith("js file="));
+  it("has types that fit the pages, and that refuse mistakes", async () => {
+    const sources = [hello, ...quickStart, ...tutorial].filter(([opening]) => opening.startsWith("js file="));
     const files = Object.fromEntries(sources.map(([opening, text]) => [opening.slice(8).replace("mjs", "mts"), text]));
     files["typing.mts"] = readFileSync(join(SDK, "test/typing.mts"), "utf8");
     const options = ["--strict", "--noEmit", "--module", "nodenext", "--target", "es2022", "--types", "node"];

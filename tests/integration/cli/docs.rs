@@ -6,13 +6,26 @@ mod rust_blocks;
 
 use std::fs;
 
-use follow::{Check, commands, follow_pages, missing_line};
+use follow::{Check, blocks, commands, follow_pages, missing_line};
 
-use crate::support::{Sandbox, project_path};
+use crate::support::{Process, Sandbox, project_path};
 
 #[test]
 fn the_commands_in_the_readme_and_the_docs_work() {
     assert!(follow_pages(false) > 20);
+}
+
+#[test]
+fn the_upgrade_guide_migrates_a_store_of_the_first_release_and_goes_back() {
+    let (sandbox, frozen) = (Sandbox::new(), project_path("tests/formats/v1/sled"));
+    Process::spawn(sandbox.program("cp").arg("-R").arg(&frozen).arg(".dormouse")).wait().exits(0);
+    let page = fs::read_to_string(project_path("docs/guides/upgrade-dormouse.md")).unwrap();
+    let local: String = blocks(&page).into_iter().map(|(_, text)| text).filter(|text| !text.contains("://")).collect();
+
+    let printed = Process::spawn(sandbox.program("sh").args(["-ec", &local])).wait().exits(0);
+    assert_eq!(printed.stdout.matches("The store is sound: 10 trees").count(), 2, "{}", printed.stdout);
+    assert_eq!(printed.stderr.matches("migrating the store from format 1 to 2").count(), 1, "{}", printed.stderr);
+    Process::spawn(sandbox.program("diff").arg("-r").arg(&frozen).arg(".dormouse")).wait().exits(0);
 }
 
 #[test]
