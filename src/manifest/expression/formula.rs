@@ -6,6 +6,7 @@ use minijinja::value::{Object, Value as Jinja};
 use minijinja::{ErrorKind, Expression};
 
 use super::bridge::{self, Misses, Room};
+use super::direct;
 use super::library::{self, FUEL, METERED};
 use super::path::{Envelope, Path};
 use super::rewrite::{self, SLOT};
@@ -15,6 +16,9 @@ use crate::machine::data::unknown;
 use crate::machine::data::value::{Str, Value};
 use crate::machine::definition::expression::Scope;
 
+/// A longer expression is left to MiniJinja, since taking it apart would take longer than it could save.
+const LONGEST_DIRECT: usize = 200;
+
 pub struct Formula {
     paths: Vec<Path>,
     /// The positions of the paths for which the expression says what a missing value means.
@@ -22,7 +26,7 @@ pub struct Formula {
     /// The two sides of each `<`, `>` and their kin.
     ordered_pairs: Vec<[Vec<Token>; 2]>,
     plan: Plan,
-    /// With its paths lifted, for a proof to take apart when it first needs to.
+    /// With its paths lifted, to be taken apart when that is first needed.
     text: Str,
     term: OnceLock<Option<Box<Term>>>,
 }
@@ -78,7 +82,10 @@ impl Formula {
                 },
                 found => Ok(found),
             },
-            Plan::Evaluate(expression) => self.evaluate(expression, scope, room, None),
+            Plan::Evaluate(expression) => match self.eval_directly(scope) {
+                Some(value) => self.pay_for(value, scope, room),
+                None => self.evaluate(expression, scope, room, None),
+            },
             Plan::Append(items) => match (self.paths[0].find(scope), self.evaluate(items, scope, room, None)?) {
                 (Some(Value::List(list)), Some(Value::List(more))) => {
                     room.take(list.len(), 0)?;
@@ -119,9 +126,31 @@ impl Formula {
         (!slots.iter().zip(&self.paths).all(is_known)).then_some(slots)
     }
 
-    fn eval_unknown(&self, slots: &[Option<Value>]) -> Result<Option<Value>, String> {
+    fn term(&self) -> Option<&Term> {
         let parse = || Term::parse(&token::split(&format!("{} }}}}", self.text)).ok()?.0).map(Box::new);
-        self.term.get_or_init(parse).as_ref().map_or_else(|| Ok(Some(unknown::anything())), |term| term.eval(slots))
+        self.term.get_or_init(parse).as_deref()
+    }
+
+    fn eval_unknown(&self, slots: &[Option<Value>]) -> Result<Option<Value>, String> {
+        self.term().map_or_else(|| Ok(Some(unknown::anything())), |term| term.eval(slots))
+    }
+
+    /// `None` if this takes MiniJinja.
+    fn eval_directly(&self, scope: &Scope<'_>) -> Option<Option<Value>> {
+        if self.text.len() > LONGEST_DIRECT {
+            return None;
+        }
+        direct::eval(self.term()?, &|slot| self.paths[slot].find(scope))
+    }
+
+    /// Charges about what MiniJinja would have for a value that was worked out without it.
+    fn pay_for(&self, value: Option<Value>, scope: &Scope<'_>, room: &mut Room) -> Result<Option<Value>, String> {
+        const BYTES_FOR_ONE_OPERATION: usize = 2;
+        if let Some(fuel) = scope.fuel {
+            fuel.spend((self.text.len() / BYTES_FOR_ONE_OPERATION) as u64)?;
+        }
+        room.take(1, value.as_ref().and_then(Value::as_str).map_or(0, str::len))?;
+        Ok(value)
     }
 
     /// Such values are ranked by their types alone, so that every number is below the text "100".
@@ -212,5 +241,77 @@ impl Object for Slots {
             misses.note();
         }
         self.values.get(position).cloned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn random_expression(random: &mut fastrand::Rng, depth: u32) -> String {
+        const LITERALS: [&str; 16] = [
+            "0",
+            "1",
+            "2",
+            "-1",
+            "0.5",
+            "2.0",
+            "-0.0",
+            "1e3",
+            "9007199254740993",
+            "9223372036854775807",
+            "''",
+            "'a'",
+            "true",
+            "false",
+            "null",
+            "[]",
+        ];
+        const OPERATORS: [&str; 14] =
+            ["==", "!=", "<", "<=", ">", ">=", "+", "-", "and", "or", "*", "~", "in", "not in"];
+        let form = if depth == 0 { random.u8(..3) } else { random.u8(..14) };
+        let mut part = || random_expression(random, depth - 1);
+        match form {
+            0 => LITERALS[random.usize(..LITERALS.len())].to_owned(),
+            1 | 2 => format!("context.{}", ["a", "b", "c", "gone"][random.usize(..4)]),
+            3 => format!("not {}", part()),
+            4 => format!("({})", part()),
+            5 => format!("{} if {} else {}", part(), part(), part()),
+            6 => format!("{} | length", part()),
+            7 => format!("{} | default({})", part(), part()),
+            _ => {
+                let (left, right) = (part(), part());
+                format!("{left} {} {right}", OPERATORS[random.usize(..OPERATORS.len())])
+            }
+        }
+    }
+
+    #[test]
+    fn what_is_evaluated_directly_is_what_minijinja_gives() {
+        let values = json!([
+            null, true, false, 0, 1, 2, -1, 3, 0.5, 2.0, 0.0, -0.0, 1e300, 9007199254740992.0, 9007199254740993_u64,
+            i64::MAX, i64::MIN, u64::MAX, "", "a", "1", "Zoë", [], [1], [null, 2], {}, {"length": 5},
+        ]);
+        let (values, id) = (Value::from(values), Str::default());
+        let values = values.as_list().unwrap();
+        let (mut random, mut compared) = (fastrand::Rng::with_seed(1), 0);
+        for round in 0..1500 {
+            let text = random_expression(&mut random, 1 + round % 3);
+            let closed = format!("{text} }}}}");
+            let Ok((formula, _)) = Formula::parse(&closed, Envelope::default()) else { continue };
+            let Plan::Evaluate(expression) = &formula.plan else { continue };
+            for _ in 0..20 {
+                let context =
+                    Value::map(["a", "b", "c"].map(|key| (key, values[random.usize(..values.len())].clone())));
+                let scope = Scope::new(&context, &Value::Null, &id, 0);
+                let Some(ours) = formula.eval_directly(&scope) else { continue };
+                let theirs = formula.evaluate(expression, &scope, &mut Room::default(), None);
+                assert_eq!(Ok(ours), theirs, "{text} with {context}");
+                compared += 1;
+            }
+        }
+        assert!(compared > 4000, "only {compared} were evaluated directly");
     }
 }

@@ -1,6 +1,7 @@
 //! `{{ }}` in strings, at any depth of a value.
 
 mod bridge;
+mod direct;
 mod formula;
 mod library;
 mod path;
@@ -64,7 +65,7 @@ impl Template {
                 items.collect::<Result<Vec<_>, _>>()?.into()
             }
             Self::Map(entries) => {
-                let mut map = Map::with_capacity_and_hasher(entries.len(), Default::default());
+                let mut map = Map::with_capacity(entries.len());
                 for (key, template) in entries {
                     map.extend(template.eval(scope, room)?.map(|value| (key.clone(), value)));
                 }

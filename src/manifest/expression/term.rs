@@ -1,7 +1,7 @@
-//! Evaluating an expression that reads [`unknown`] values, for a proof.
+//! An expression taken apart at its common operators, and its evaluation on [`unknown`] values, for a proof.
 //!
-//! The expression is taken apart at the operators whose result can be known though an operand is not. MiniJinja still
-//! evaluates each piece, on values that stand for all the others.
+//! The result of these operators can be known though an operand is not. MiniJinja still evaluates each piece, on values
+//! that stand for all the others.
 
 use minijinja::Expression;
 
@@ -21,6 +21,7 @@ const COMPARISONS: [&str; 7] = ["==", "!=", "<", "<=", ">", ">=", "in"];
 /// Each compiled operator reads its operands from the first slots.
 pub enum Term {
     Slot(usize),
+    Literal(Value),
     /// The condition, and the two branches.
     If(Box<[Term; 3]>),
     Or(Box<[Term; 2]>),
@@ -68,11 +69,22 @@ fn operator(tokens: &[Token], is_binary: bool) -> Option<Compiled> {
     compile(&all).ok()
 }
 
+/// Has MiniJinja read one number, text or word. `2.0` is left out, because as a value it would be the integer.
+fn literal(tokens: &[Token]) -> Option<Value> {
+    let ([Token::Sign("-"), token] | [token]) = tokens else { return None };
+    if matches!(token, Token::Group(..)) {
+        return None;
+    }
+    let value = run(&compile(tokens).ok()?, &[]).ok()??;
+    let is_spelt_as_float = matches!(token, Token::Number(text) if !text.bytes().all(|byte| byte.is_ascii_digit()));
+    (is_spelt_as_float == value.as_number().is_some_and(serde_json::Number::is_f64)).then_some(value)
+}
+
 impl Term {
     /// Takes tokens whose paths have been lifted into slots.
     pub fn parse(tokens: &[Token]) -> Option<Self> {
         let slots = slots_in(tokens);
-        let parts = if slots.is_empty() { None } else { Self::parts(tokens) };
+        let parts = if slots.is_empty() { literal(tokens).map(Self::Literal) } else { Self::parts(tokens) };
         parts.or_else(|| Some(Self::Opaque(compile(tokens).ok()?, slots)))
     }
 
@@ -170,6 +182,7 @@ impl Term {
         let both = |pair: &[Term; 2]| Ok::<_, String>([pair[0].eval(slots)?, pair[1].eval(slots)?]);
         let value = match self {
             Self::Slot(position) => slots[*position].clone(),
+            Self::Literal(value) => Some(value.clone()),
             Self::If(parts) => parts[if is_true(&parts[0].eval(slots)?) { 1 } else { 2 }].eval(slots)?,
             Self::Or(pair) | Self::And(pair) => match pair[0].eval(slots)? {
                 first if is_true(&first) != matches!(self, Self::Or(_)) => pair[1].eval(slots)?,
