@@ -189,7 +189,7 @@ impl Draft {
         if !fields.contains_key(name) && !self.context.is_open() {
             self.mistake(place, format!("{user}: {}", unknown("context field", name, fields.keys())));
         }
-        fields.swap_remove(name)
+        fields.shift_remove(name)
     }
 
     /// Notes that a closure takes `C`, the context or a part of it.

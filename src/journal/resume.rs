@@ -224,7 +224,7 @@ fn copy_work(node: &Str, from: &Snapshot, to: &mut Snapshot) {
         if job.progress.phase == Phase::Backoff {
             job.progress.phase = Phase::New;
         }
-        to.apply(Change::Job(id, Some(Box::new(job))));
+        to.apply(Change::Job(id, Some(job.into())));
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a simulation reports, and how that is gathered from its steps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::Value as Json;
@@ -10,6 +10,7 @@ use super::world::{Run, Watch, World};
 use crate::machine::data::failure::Failure;
 use crate::machine::data::usage::Usage;
 use crate::machine::data::value::{Map, Str};
+use crate::machine::state::change::Change;
 use crate::machine::state::path::Path;
 use crate::machine::state::protocol::{BuiltIn, Effect, Message, Refusal, Step, type_of};
 use crate::machine::state::snapshot::{Id, Outcome, Owner};
@@ -119,51 +120,71 @@ pub(super) struct Log {
     emitted: Vec<Json>,
     undone: Vec<String>,
     calls: Vec<SimulatedCall>,
-    /// A call that leaves a queue is asked for again, as the same try.
-    tries: BTreeSet<(Path, Id, u32)>,
-    /// Each run's next step.
-    places: BTreeMap<Path, StepPlace>,
+    runs: BTreeMap<Path, RunLog>,
     names: Names,
+}
+
+#[derive(Clone)]
+struct RunLog {
+    next_step: StepPlace,
+    /// The latest try of each job. A call that leaves a queue is asked for again, as the same try.
+    turns: BTreeMap<Id, u32>,
+}
+
+impl RunLog {
+    fn new(label: &str) -> Self {
+        Self { next_step: StepPlace { run: label.to_owned(), step: 0 }, turns: BTreeMap::new() }
+    }
 }
 
 impl Log {
     /// Gives the step that a run will take next.
     pub fn next_step(&self, run: &Path) -> StepPlace {
-        self.places.get(run).cloned().unwrap_or_else(|| StepPlace { run: "/".to_owned(), step: 0 })
+        self.runs.get(run).map_or_else(|| RunLog::new("/").next_step, |log| log.next_step.clone())
     }
 }
 
 impl Watch for Log {
     fn see(&mut self, run: &Run, step: &Step) {
-        let place = self.next_step(&run.path);
         let undone = step.notes.iter().filter(|note| type_of(note) == UNDONE);
         self.undone.extend(undone.map(|note| note.field("name").to_text().to_string()));
         if run.path.is_root() {
             self.emitted.extend(step.emitted.iter().map(|event| event.to_json()));
         }
+        let own = self.runs.entry(run.path.clone()).or_insert_with(|| RunLog::new("/"));
+        let mut children = Vec::new();
         for effect in &step.effects {
             match effect {
                 Effect::Call(id) => {
                     let Some(job) = run.snapshot.jobs.get(id).filter(|job| job.src != "echo") else { continue };
-                    if !self.tries.insert((run.path.clone(), *id, job.progress.turn)) {
+                    if own.turns.insert(*id, job.progress.turn) == Some(job.progress.turn) {
                         continue;
                     }
                     let asks_for_loop = run.built_in == Some(BuiltIn::ToolLoop) && job.owner == Owner::LOOP_MODEL;
                     let input = if asks_for_loop { LoopInput::of(&run.snapshot).input } else { &job.input };
                     // A summary is asked for on a request's behalf, but is no call of it.
-                    let name = job.call_name().to_string();
-                    let src = if job.progress.is_summarizing() { name.clone() } else { job.src.to_string() };
-                    self.calls.push(SimulatedCall { name, src, input: input.to_json(), started: place.clone() });
+                    let name = job.call_name().as_str().to_owned();
+                    let src = if job.progress.is_summarizing() { name.clone() } else { job.src.as_str().to_owned() };
+                    let started = own.next_step.clone();
+                    self.calls.push(SimulatedCall { name, src, input: input.to_json(), started });
                 }
                 Effect::Send(child, Message::Start(start)) => {
                     let name = start.name.as_deref().unwrap_or(start.agent.label());
-                    let label = self.names.claim(&format!("{}/{name}", place.run.trim_end_matches('/')));
-                    self.places.insert(child.clone(), StepPlace { run: label.into(), step: 0 });
+                    let label = self.names.claim(&format!("{}/{name}", own.next_step.run.trim_end_matches('/')));
+                    children.push((child.clone(), RunLog::new(&label)));
                 }
                 _ => {}
             }
         }
-        self.places.insert(run.path.clone(), StepPlace { step: place.step + 1, ..place });
+        for change in &step.changes {
+            if let Change::Job(id, None) = change
+                && !run.snapshot.jobs.contains_key(id)
+            {
+                own.turns.remove(id);
+            }
+        }
+        own.next_step.step += 1;
+        self.runs.extend(children);
     }
 }
 

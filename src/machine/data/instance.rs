@@ -75,8 +75,7 @@ impl<'a> Node<'a, InPlace> for &'a Value {
     }
 }
 
-type Members<'a> =
-    std::iter::Map<indexmap::map::Iter<'a, Str, Value>, fn((&'a Str, &'a Value)) -> (&'a str, &'a Value)>;
+type Members<'a> = std::iter::Map<super::map::Iter<'a, Value>, fn((&'a Str, &'a Value)) -> (&'a str, &'a Value)>;
 
 impl<'a> Object<'a, InPlace> for &'a Map {
     type Node = &'a Value;

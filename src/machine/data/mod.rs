@@ -7,6 +7,7 @@ mod instance;
 pub mod json;
 pub mod labels;
 pub mod limits;
+mod map;
 pub mod message;
 pub mod quota;
 pub mod schema;

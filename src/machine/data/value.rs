@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::marker::PhantomData;
 use std::sync::{Arc, LazyLock};
 
-use indexmap::IndexMap;
 use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Text that is cheap to clone. Short text, as most keys and names are, needs no allocation.
-pub type Str = smol_str::SmolStr;
+use super::map::MapVisitor;
+pub use super::map::Str;
 
 /// Keys in the order in which they were written.
-pub type Map<V = Value> = IndexMap<Str, V, foldhash::fast::RandomState>;
+pub type Map<V = Value> = super::map::Map<V>;
 
 /// The deepest nesting that is accepted or stored.
 pub const MAX_DEPTH: usize = 64;
@@ -38,6 +38,20 @@ static NULL: Value = Value::Null;
 impl Value {
     pub fn map<K: Into<Str>>(entries: impl IntoIterator<Item = (K, Value)>) -> Self {
         Self::Map(Arc::new(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()))
+    }
+
+    /// As [`Value::map`], and cheaper, for keys that are written out and so are known to differ.
+    pub fn object<const N: usize>(entries: [(&'static str, Value); N]) -> Self {
+        let mut all = Vec::with_capacity(N);
+        for (key, value) in entries {
+            all.push((Str::new_static(key), value));
+        }
+        Map::from_distinct(all).into()
+    }
+
+    /// Makes text without copying it.
+    pub fn word(text: &'static str) -> Self {
+        Self::Text(Str::new_static(text))
     }
 
     pub fn list(items: impl IntoIterator<Item = Value>) -> Self {
@@ -64,6 +78,7 @@ impl Value {
         }
     }
 
+    #[inline]
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.as_map()?.get(key)
     }
@@ -84,7 +99,9 @@ impl Value {
     #[must_use]
     pub fn without(&self, key: &str) -> Self {
         let mut map = self.clone().into_map();
-        Arc::make_mut(&mut map).shift_remove(key);
+        if map.contains_key(key) {
+            Arc::make_mut(&mut map).shift_remove(key);
+        }
         Self::Map(map)
     }
 
@@ -349,20 +366,10 @@ impl<'de> Visitor<'de> for ValueVisitor {
         Ok(items.into())
     }
 
-    fn visit_map<A: de::MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let mut map = Map::default();
-        while let Some((key, value)) = access.next_entry()? {
-            if map.is_empty() {
-                map.reserve_exact(1);
-            }
-            map.insert(key, value);
-        }
+    fn visit_map<A: de::MapAccess<'de>>(self, access: A) -> Result<Value, A::Error> {
         static EMPTY: LazyLock<Value> = LazyLock::new(|| Map::default().into());
-        if map.is_empty() {
-            return Ok(EMPTY.clone());
-        }
-        map.shrink_to_fit();
-        Ok(map.into())
+        let map = MapVisitor::<Value>(PhantomData).visit_map(access)?;
+        Ok(if map.is_empty() { EMPTY.clone() } else { map.into() })
     }
 }
 

@@ -48,7 +48,13 @@ impl Fields {
     /// All values are read before any is written.
     pub fn eval(&self, scope: &Scope<'_>) -> Result<Vec<(Str, Option<Value>)>, Failure> {
         match self {
-            Self::Each(fields) => fields.iter().map(|(field, expr)| Ok((field.clone(), expr.eval(scope)?))).collect(),
+            Self::Each(fields) => {
+                let mut values = Vec::with_capacity(fields.len());
+                for (field, expr) in fields {
+                    values.push((field.clone(), expr.eval(scope)?));
+                }
+                Ok(values)
+            }
             Self::Computed(expr) => match expr.value(scope)? {
                 Value::Null => Ok(Vec::new()),
                 all if unknown::is(&all) => Ok(vec![(unknown::ANY.into(), Some(unknown::any()))]),

@@ -1,14 +1,12 @@
 //! A statechart as data.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use super::action::{Action, Ending, Guard, Site};
 use super::expression::{Expr, Place};
+pub use super::state_set::StateId;
+use super::state_set::StateSet;
 use crate::machine::data::value::{Map, Str, Value};
-
-/// An index into [`Chart::states`].
-pub type StateId = usize;
 
 pub const ROOT: StateId = 0;
 
@@ -150,8 +148,8 @@ impl Chart {
     }
 
     /// Checks that these atomic states can be active together and leave no region out. Returns them with their ancestors.
-    pub fn check_configuration(&self, atomic: &[Str]) -> Result<BTreeSet<StateId>, String> {
-        let mut active = BTreeSet::new();
+    pub fn check_configuration(&self, atomic: &[Str]) -> Result<StateSet, String> {
+        let mut active = StateSet::default();
         for path in atomic {
             let state = self.find(path).ok_or_else(|| format!("it has no state `{path}`"))?;
             if !matches!(self.states[state].kind, Kind::Atomic | Kind::Final) {
@@ -159,8 +157,8 @@ impl Chart {
             }
             active.extend(self.lineage(state));
         }
-        for &state in &active {
-            let (on, off): (Vec<_>, Vec<_>) = self.regions(state).partition(|child| active.contains(child));
+        for state in active.iter() {
+            let (on, off): (Vec<_>, Vec<_>) = self.regions(state).partition(|&child| active.contains(child));
             match (self.states[state].kind, on.as_slice(), off.first()) {
                 (Kind::Parallel, _, Some(&idle)) => {
                     return Err(format!("the run is not in its new region `{}`", self.states[idle].path));
@@ -175,10 +173,10 @@ impl Chart {
         Ok(active)
     }
 
-    pub fn is_complete(&self, state: StateId, active: &BTreeSet<StateId>) -> bool {
+    pub fn is_complete(&self, state: StateId, active: &StateSet) -> bool {
         match self.states[state].kind {
-            Kind::Final => active.contains(&state),
-            Kind::Compound => self.regions(state).any(|c| self.states[c].kind == Kind::Final && active.contains(&c)),
+            Kind::Final => active.contains(state),
+            Kind::Compound => self.regions(state).any(|c| self.states[c].kind == Kind::Final && active.contains(c)),
             Kind::Parallel => self.regions(state).all(|region| self.is_complete(region, active)),
             _ => false,
         }

@@ -171,7 +171,9 @@ impl Expr {
 
     /// Tests whether it is known to read `root`, or a path under it.
     pub fn mentions(&self, root: &str) -> bool {
-        self.reads().unwrap_or_default().iter().any(|path| path.split('.').next() == Some(root))
+        let is_under =
+            |path: &Str| path.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        self.reads().unwrap_or_default().iter().any(is_under)
     }
 
     pub fn duration(&self, scope: &Scope<'_>) -> Result<Millis, Failure> {

@@ -20,3 +20,4 @@ pub mod registry;
 pub mod schedule;
 pub mod script;
 pub mod source;
+pub mod state_set;

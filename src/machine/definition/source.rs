@@ -7,7 +7,8 @@ use super::agent::{Agent, Body, Request, Signature};
 use super::expression::Expr;
 use super::program::{Binding, Program, Tool};
 use super::registry::{Definition, Registry};
-use crate::machine::data::value::Str;
+use crate::machine::data::schema::Schema;
+use crate::machine::data::value::{Map, Str};
 use crate::machine::state::protocol::BuiltIn;
 
 pub const DECIDE: &str = "agent.decide";
@@ -31,7 +32,7 @@ impl<'a> Source<'a> {
         let task =
             |signature| registry.tools.get(src).map_or(Self::Task(signature), |tool| Self::Tool(tool, src, None));
         // An agent is often named after its file, and so after the task that it wraps.
-        let own_task = || agent.actors.get(src).filter(|_| &*agent.name == src).map(task);
+        let own_task = || if agent.name == src { agent.actors.get(src).map(task) } else { None };
         match src {
             DECIDE => Some(Self::Decide),
             ECHO => Some(Self::Echo),
@@ -46,20 +47,56 @@ impl<'a> Source<'a> {
     }
 
     /// Lists the fields that are bound when `caller` calls this as `src`.
-    pub fn bound_fields(self, src: &str, caller: &Agent) -> Vec<(Str, Expr)> {
-        // A manifest that declares the host's tool may bind more of its fields.
-        let is_hosted =
-            matches!(self, Self::Tool(tool, ..) if matches!(tool.binding, Binding::Task | Binding::Worker(_)));
-        let declared = caller.actors.get(src).filter(|_| is_hosted).map(|actor| actor.bind.clone());
-        declared.into_iter().flatten().chain(self.signature().bind).collect()
+    pub fn bound_fields(self, src: &str, caller: &'a Agent) -> impl Iterator<Item = (&'a Str, &'a Expr)> + use<'a> {
+        let (declared, own) = match self {
+            // A manifest that declares the host's tool may bind more of its fields.
+            Self::Tool(tool, ..) if matches!(tool.binding, Binding::Task | Binding::Worker(_)) => {
+                (caller.actors.get(src).map(|actor| &actor.bind), Some(&tool.signature.bind))
+            }
+            Self::Agent(_, agent) => (None, Some(&agent.bind)),
+            _ => (None, self.declared().map(|signature| &signature.bind)),
+        };
+        let fields = |bind: Option<&'a Map<Expr>>| bind.map(Map::iter).unwrap_or_default();
+        fields(declared).chain(fields(own))
+    }
+
+    /// Adds to `found` the expressions that a call of this as a tool may evaluate.
+    pub fn add_expressions(self, src: &str, caller: &'a Agent, found: &mut Vec<&'a Expr>) {
+        for (_, value) in self.bound_fields(src, caller) {
+            found.push(value);
+        }
+        if let Self::Tool(tool, ..) = self {
+            found.extend(tool.expressions());
+        }
+    }
+
+    pub fn is_model(self) -> bool {
+        matches!(self, Self::Decide | Self::Request(_))
+    }
+
+    pub fn input_schema(self) -> Option<&'a Schema> {
+        match self {
+            Self::Agent(_, agent) => agent.schemas.input.as_ref(),
+            _ => self.declared()?.input.as_ref(),
+        }
+    }
+
+    /// An agent has none here, because it checks its own output.
+    pub fn output_schema(self) -> Option<&'a Schema> {
+        self.declared()?.output.as_ref()
+    }
+
+    fn declared(self) -> Option<&'a Signature> {
+        match self {
+            Self::Decide | Self::Echo | Self::Agent(..) => None,
+            Self::Request(request) => Some(&request.signature),
+            Self::Tool(tool, ..) => Some(&tool.signature),
+            Self::Task(signature) => Some(signature),
+        }
     }
 
     pub fn signature(self) -> Signature {
         match self {
-            Self::Decide | Self::Echo => Signature::default(),
-            Self::Request(request) => request.signature.clone(),
-            Self::Tool(tool, ..) => tool.signature.clone(),
-            Self::Task(signature) => signature.clone(),
             Self::Agent(_, agent) => Signature {
                 description: agent.description.clone(),
                 input: agent.schemas.input.clone(),
@@ -67,6 +104,7 @@ impl<'a> Source<'a> {
                 bind: agent.bind.clone(),
                 ..Signature::default()
             },
+            _ => self.declared().cloned().unwrap_or_default(),
         }
     }
 }

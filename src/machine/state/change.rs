@@ -36,7 +36,7 @@ pub enum Change {
     Advance(Id, usize, usize),
     Item(Id, usize, Value),
     DropItem(Id, usize),
-    Job(Id, Option<Box<Job>>),
+    Job(Id, Option<Arc<Job>>),
     Progress(Id, Box<Progress>),
     Timer(Millis, Id, Option<Timer>),
     Scripted(Str, Option<usize>),
@@ -56,6 +56,17 @@ pub enum Change {
     Unwinding(Option<Box<Unwinding>>),
     Admission(Option<Box<Admission>>),
     Done(super::snapshot::Successes),
+}
+
+impl Change {
+    /// Names the context field that it changes.
+    pub fn field(&self) -> Option<&Str> {
+        match self {
+            Self::Set(field, _) | Self::Unset(field) | Self::Append(field, _) | Self::Merge(field, _) => Some(field),
+            Self::SetAt(keys, _) | Self::AppendAt(keys, _) => keys.first(),
+            _ => None,
+        }
+    }
 }
 
 /// Takes one change back.
@@ -163,16 +174,16 @@ impl Snapshot {
                 None => return Inverse::Nothing,
             },
             Change::Job(id, job) => {
-                self.index_job(id, false);
-                let old = put(&mut self.jobs, id, job.map(|job| *job));
-                self.index_job(id, true);
-                Change::Job(id, old.map(Box::new))
+                let old = put(&mut self.jobs.0, id, job.clone());
+                self.index_job(id, old.as_deref(), false);
+                self.index_job(id, job.as_deref(), true);
+                Change::Job(id, old)
             }
             Change::Progress(id, mut progress) => {
-                self.index_job(id, false);
+                self.index_job(id, self.jobs.shared(id).as_deref(), false);
                 let Some(job) = self.jobs.get_mut(&id) else { return Inverse::Nothing };
-                std::mem::swap(&mut job.progress, &mut progress);
-                self.index_job(id, true);
+                std::mem::swap(&mut job.progress, &mut *progress);
+                self.index_job(id, self.jobs.shared(id).as_deref(), true);
                 Change::Progress(id, progress)
             }
             Change::Timer(due, id, timer) => {
@@ -234,7 +245,7 @@ impl Snapshot {
     }
 
     /// Enters a job in, or strikes it from, the sets that spare a step from looking at every job.
-    fn index_job(&mut self, id: Id, present: bool) {
+    fn index_job(&mut self, id: Id, job: Option<&Job>, present: bool) {
         fn mark<T: Ord>(set: &mut std::collections::BTreeSet<T>, member: T, present: bool) {
             if present {
                 set.insert(member);
@@ -242,7 +253,7 @@ impl Snapshot {
                 set.remove(&member);
             }
         }
-        let Some(job) = self.jobs.get(&id) else { return };
+        let Some(job) = job else { return };
         match job.progress.phase {
             Phase::Call => mark(&mut self.calls, id, present),
             Phase::Child(_) => mark(&mut self.names, (job.name.clone(), id), present),

@@ -17,9 +17,7 @@ pub fn replacement(field: &Str, current: Option<&Value>, new: Value) -> Vec<Chan
             let changed = map.iter().filter(|(key, value)| !old.get(*key).is_some_and(|old| old.is_identical(value)));
             merge(field, old, changed.map(|(key, value)| (key.clone(), value.clone())).collect())
         }
-        (Some(old), _) => {
-            growth(vec![field.clone()], old, &new).unwrap_or_else(|| vec![Change::Set(field.clone(), new)])
-        }
+        (Some(old), _) => growth(&[field], old, &new).unwrap_or_else(|| vec![Change::Set(field.clone(), new)]),
         (None, _) => vec![Change::Set(field.clone(), new)],
     }
 }
@@ -28,7 +26,7 @@ pub fn replacement(field: &Str, current: Option<&Value>, new: Value) -> Vec<Chan
 pub fn merge(field: &Str, old: &Map, mut entries: Map) -> Vec<Change> {
     let mut changes = Vec::new();
     entries.retain(|key, new| {
-        let Some(grown) = old.get(key).and_then(|old| growth(vec![field.clone(), key.clone()], old, new)) else {
+        let Some(grown) = old.get(key).and_then(|old| growth(&[field, key], old, new)) else {
             return true;
         };
         changes.extend(grown);
@@ -41,11 +39,11 @@ pub fn merge(field: &Str, old: &Map, mut entries: Map) -> Vec<Change> {
 }
 
 /// Describes a large value by the parts that differ, if some list in it has grown.
-fn growth(mut keys: Vec<Str>, old: &Value, new: &Value) -> Option<Vec<Change>> {
+fn growth(keys: &[&Str], old: &Value, new: &Value) -> Option<Vec<Change>> {
     if old.is_lighter_than(SMALL) {
         return None;
     }
-    let mut changes = Vec::new();
+    let (mut keys, mut changes) = (keys.iter().copied().cloned().collect::<Vec<_>>(), Vec::new());
     collect(&mut keys, old, new, &mut changes).then_some(changes)
 }
 

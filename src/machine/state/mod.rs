@@ -4,6 +4,7 @@ pub mod change;
 pub mod chat;
 pub mod diff;
 pub mod estimate;
+mod jobs;
 mod message;
 pub mod outline;
 mod owner;

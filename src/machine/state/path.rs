@@ -43,7 +43,12 @@ impl Path {
     }
 
     pub fn child(&self, ordinal: u64) -> Self {
-        Self::new(format!("{}.{}", self.0, Sortable(ordinal)))
+        let mut path = String::with_capacity(self.0.len() + 22);
+        path.push_str(&self.0);
+        path.push('.');
+        path.push(Sortable(ordinal).letter());
+        path.push_str(itoa::Buffer::new().format(ordinal));
+        Self::new(path)
     }
 
     pub fn parent(&self) -> Option<Self> {
@@ -74,11 +79,15 @@ impl Sortable {
     pub fn parse(text: &str) -> Option<u64> {
         text.get(1..)?.parse().ok()
     }
+
+    fn letter(&self) -> char {
+        char::from(b'a' + self.0.checked_ilog10().unwrap_or(0) as u8)
+    }
 }
 
 impl fmt::Display for Sortable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_char(char::from(b'a' + self.0.checked_ilog10().unwrap_or(0) as u8))?;
+        f.write_char(self.letter())?;
         self.0.fmt(f)
     }
 }

@@ -115,7 +115,7 @@ pub const CHILD_DONE: &str = "child.done";
 pub const CHILD_FAILED: &str = "child.failed";
 
 pub fn event(kind: &str) -> Value {
-    Value::map([("type", kind.into())])
+    Value::object([("type", kind.into())])
 }
 
 pub fn type_of(event: &Value) -> &str {
@@ -129,5 +129,9 @@ pub fn is_reserved(kind: &str) -> bool {
 
 /// The `callId` that all events of one try of a job share.
 pub fn call_id(job: Id, turn: u32) -> Str {
-    smol_str::format_smolstr!("{job}-{turn}")
+    let mut id = smol_str::SmolStrBuilder::new();
+    id.push_str(itoa::Buffer::new().format(job));
+    id.push('-');
+    id.push_str(itoa::Buffer::new().format(turn));
+    id.finish()
 }

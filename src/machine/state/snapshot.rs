@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::chat::{ChatProgress, Compaction};
+use super::jobs::Jobs;
 use super::message::{Message, UndoState};
 use super::outline::Outline;
 pub use super::owner::Owner;
@@ -33,7 +34,7 @@ pub struct Snapshot {
     pub invocations: BTreeMap<Id, Invocation>,
     /// The finished items of each `forEach`, by invocation and index.
     pub items: BTreeMap<(Id, usize), Value>,
-    pub jobs: BTreeMap<Id, Job>,
+    pub jobs: Jobs,
     /// The jobs that are children, by name.
     pub names: BTreeSet<(Str, Id)>,
     /// The jobs that a state or a node invoked, by its path.

@@ -18,7 +18,8 @@ use crate::machine::state::snapshot::{Job, Outcome, Phase, Successes};
 
 /// Gives each check that applies, with its position. A `reach` is nothing to a running agent.
 fn checks_of<'a>(env: &Env<'a>) -> impl Iterator<Item = (usize, &'a Check)> + use<'a> {
-    let own: &'a [Check] = if env.path.is_root() { &env.agent().checks } else { &[] };
+    let own: &'a [Check] = &env.agent().checks;
+    let own = if own.is_empty() || env.path.is_root() { own } else { &[] };
     let only_observes = env.checking.only_observes;
     env.checking.checks.unwrap_or(own).iter().enumerate().filter(move |(_, check)| only_observes || !check.is_wanted)
 }
@@ -30,10 +31,10 @@ pub fn note_input(tx: &mut StepTransaction<'_>, input: &Input) {
     if matches!(message, Message::Admitted(job) if *job != WHOLE_RUN) {
         tx.judging.effects = 1;
     }
-    let counted: BTreeSet<&Str> = checks_of(tx.env).flat_map(|(_, check)| &check.counted).collect();
-    if counted.is_empty() {
+    if checks_of(tx.env).all(|(_, check)| check.counted.is_empty()) {
         return;
     }
+    let counted: BTreeSet<&Str> = checks_of(tx.env).flat_map(|(_, check)| &check.counted).collect();
     let Some((src, name)) = success_in(tx, message) else { return };
     let is_counted = |counted: &&Str| counts(counted, public_name(&src)) || counts(counted, &name);
     tx.judging.succeeded = counted.into_iter().filter(is_counted).cloned().collect();

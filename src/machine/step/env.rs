@@ -54,7 +54,7 @@ impl<'a> Env<'a> {
     }
 
     pub fn asks_model(&self, job: &Job) -> bool {
-        matches!(self.source(&job.src), Some(Source::Decide | Source::Request(_)))
+        self.source(&job.src).is_some_and(Source::is_model)
     }
 
     /// Whether this job is a tool loop's own call to its model.

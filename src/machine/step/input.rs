@@ -1,9 +1,11 @@
 //! Taking each kind of input, and running the machine until it is at rest.
 
+use std::sync::Arc;
+
 use super::action::{self, SELF};
 use super::jobs::{approval, chat, job, model_reply, result_record, undo};
 use super::reply_positions;
-use super::transaction::{Fallible, StepTransaction, check_event};
+use super::transaction::{Fallible, Payload, StepTransaction, check_event, result_event};
 use super::{queueing, unwinding};
 use crate::machine::data::caller::{sign, unsign};
 use crate::machine::data::duration::Millis;
@@ -122,11 +124,11 @@ pub fn take_message(tx: &mut StepTransaction<'_>, message: Message) -> Result<Fa
         }
         Message::Sent(child, event) => {
             let job = job_of(tx, &child)?;
-            count_step(tx, Some(&job)).and_then(|()| receive(tx, event, Some(&job.name)))
+            count_step(tx, Some(&*job)).and_then(|()| receive(tx, event, Some(&job.name)))
         }
         Message::Emitted(child, event) => {
             let job = job_of(tx, &child)?;
-            count_step(tx, Some(&job)).and_then(|()| route(tx, &job, event))
+            count_step(tx, Some(&*job)).and_then(|()| route(tx, &job, event))
         }
         Message::Ended(child, outcome) => {
             let job = job_of(tx, &child)?;
@@ -148,11 +150,11 @@ pub fn take_message(tx: &mut StepTransaction<'_>, message: Message) -> Result<Fa
                 let work = undo::describe(tx, &job);
                 undo::remember_child(tx, &work, &child, &outcome);
             }
-            count_step(tx, Some(&job)).and_then(|()| job::take_child_outcome(tx, child.job, job, outcome))
+            count_step(tx, Some(&*job)).and_then(|()| job::take_child_outcome(tx, child.job, &job, outcome))
         }
         Message::Reply(reply) => {
-            let awaited = |job: &&Job| job.progress.phase == Phase::Call && job.progress.turn == reply.turn;
-            let job = tx.run().jobs.get(&reply.job).filter(awaited).ok_or(Refusal::Late)?.clone();
+            let awaited = |job: &Arc<Job>| job.progress.phase == Phase::Call && job.progress.turn == reply.turn;
+            let job = tx.run().jobs.shared(reply.job).filter(awaited).ok_or(Refusal::Late)?;
             describe_result(
                 tx,
                 reply.job,
@@ -168,7 +170,7 @@ pub fn take_message(tx: &mut StepTransaction<'_>, message: Message) -> Result<Fa
                 },
             );
             tx.out.input = result_record::complete(std::mem::take(&mut tx.out.input), &reply.result);
-            count_step(tx, Some(&job)).and_then(|()| job::take_reply(tx, reply.job, job, reply.result))
+            count_step(tx, Some(&*job)).and_then(|()| job::take_reply(tx, reply.job, &job, reply.result))
         }
         Message::Cancel => {
             tx.out.input = event("cancel");
@@ -188,7 +190,7 @@ pub fn take_message(tx: &mut StepTransaction<'_>, message: Message) -> Result<Fa
         }
         Message::Activity(child, activity) => {
             let job = job_of(tx, &child)?;
-            queueing::take_activity(tx, child.job, job, activity)
+            queueing::take_activity(tx, child.job, Job::clone(&job), activity)
         }
         Message::Retry | Message::RetryWith(_) | Message::Undo | Message::Unwind | Message::Admitted(_) => {
             return Err(Refusal::Late);
@@ -216,15 +218,15 @@ pub fn take_more(tx: &mut StepTransaction<'_>) -> Fallible {
     tx.machine.proceed(tx)
 }
 
-fn describe_result(tx: &mut StepTransaction<'_>, id: Id, job: &Job, (kind, key, value): (&str, &str, Value)) {
+fn describe_result(tx: &mut StepTransaction<'_>, id: Id, job: &Job, payload: Payload) {
     tx.job = Some(id);
-    tx.out.input = Value::map([("type", kind.into()), ("from", job.call_name().into()), (key, value)]);
+    tx.out.input = result_event(job.call_name(), payload);
 }
 
 /// The job that a child does, unless it has been cancelled or replaced.
-fn job_of(tx: &StepTransaction<'_>, child: &Child) -> Result<Job, Refusal> {
-    let current = |job: &&Job| matches!(job.progress.phase, Phase::Child(n) if tx.env.path.child(n) == child.path);
-    tx.run().jobs.get(&child.job).filter(current).cloned().ok_or(Refusal::Late)
+fn job_of(tx: &StepTransaction<'_>, child: &Child) -> Result<Arc<Job>, Refusal> {
+    let current = |job: &Arc<Job>| matches!(job.progress.phase, Phase::Child(n) if tx.env.path.child(n) == child.path);
+    tx.run().jobs.shared(child.job).filter(current).ok_or(Refusal::Late)
 }
 
 fn route(tx: &mut StepTransaction<'_>, job: &Job, event: Value) -> Fallible {
@@ -299,9 +301,9 @@ fn count_step(tx: &mut StepTransaction<'_>, job: Option<&Job>) -> Fallible {
 
 /// Lets the machine settle, and offers it the deferred events after each change of state.
 pub fn run_to_completion(tx: &mut StepTransaction<'_>) -> Fallible {
-    let (mut search, mut taken) = (DeferredSearch::default(), 0);
     settle(tx)?;
-    let mut has_backlog = tx.counters.has_backlog || !tx.out.entered.is_empty();
+    let (mut search, mut taken) = (DeferredSearch::default(), 0);
+    let mut has_backlog = (tx.counters.has_backlog || !tx.out.entered.is_empty()) && !tx.run().deferred.is_empty();
     while has_backlog && is_working(tx) && taken < DEFERRED_BATCH && (taken == 0 || tx.fuel.used() < Fuel::PER_STEP / 2)
     {
         // The machine is at rest, so checks see the same whether an event was deferred or came just now.

@@ -51,10 +51,11 @@ fn machine_of(agent: &Agent) -> &dyn Machine {
 pub fn step(env: &Env<'_>, snapshot: &mut Snapshot, input: Input) -> Result<Step, Refusal> {
     let mut tx = StepTransaction::new(env, interpreter(env.agent(), snapshot), snapshot);
     checks::note_input(&mut tx, &input);
-    take(tx, input)
+    take(&mut tx, input)?;
+    Ok(tx.finish())
 }
 
-fn take(mut tx: StepTransaction<'_>, input: Input) -> Result<Step, Refusal> {
+fn take(tx: &mut StepTransaction<'_>, input: Input) -> Result<(), Refusal> {
     let env = tx.env;
     let result = match input {
         Input::DuringReplies(drafts, input) => {
@@ -72,48 +73,47 @@ fn take(mut tx: StepTransaction<'_>, input: Input) -> Result<Step, Refusal> {
             }
             tx.machine = interpreter(env.agent(), &snapshot);
             let has_ended = snapshot.end.is_some();
-            let restored = restore::restore(&mut tx, *snapshot, how)?;
+            let restored = restore::restore(tx, *snapshot, how)?;
             if has_ended {
-                return Ok(tx.finish());
+                return Ok(());
             }
             restored
         }
         _ if tx.run().end.is_some() => return step_after_end(tx, &input),
-        Input::Event(event) => input::take_outside(&mut tx, event)?,
-        Input::Queue(what, queued) => queueing::enqueue(&mut tx, what, *queued)?,
-        Input::Message(Message::Admitted(job)) => queueing::admit(&mut tx, job, machine_of(env.agent()))?,
-        Input::Message(message) => input::take_message(&mut tx, message)?,
-        Input::Timer => input::take_timer(&mut tx)?,
-        Input::Continue => input::take_more(&mut tx),
+        Input::Event(event) => input::take_outside(tx, event)?,
+        Input::Queue(what, queued) => queueing::enqueue(tx, what, *queued)?,
+        Input::Message(Message::Admitted(job)) => queueing::admit(tx, job, machine_of(env.agent()))?,
+        Input::Message(message) => input::take_message(tx, message)?,
+        Input::Timer => input::take_timer(tx)?,
+        Input::Continue => input::take_more(tx),
         Input::Fail(failure) => {
             tx.out.input = event("crash");
             Err(failure)
         }
     };
-    if let Err(failure) = result.and_then(|()| input::run_to_completion(&mut tx)).and_then(|()| checks::judge(&mut tx))
-    {
+    if let Err(failure) = result.and_then(|()| input::run_to_completion(tx)).and_then(|()| checks::judge(tx)) {
         tx.discard();
-        checks::observe_failure(&mut tx);
+        checks::observe_failure(tx);
         tx.end(Outcome::Failed(failure), false);
     }
-    ending::conclude(&mut tx);
-    queueing::report_activity(&mut tx);
-    checks::record_successes(&mut tx);
-    upgrade::record_names(&mut tx);
-    Ok(tx.finish())
+    ending::conclude(tx);
+    queueing::report_activity(tx);
+    checks::record_successes(tx);
+    upgrade::record_names(tx);
+    Ok(())
 }
 
 /// Takes one of the few inputs that mean something to a run that has ended.
-fn step_after_end(mut tx: StepTransaction<'_>, input: &Input) -> Result<Step, Refusal> {
+fn step_after_end(tx: &mut StepTransaction<'_>, input: &Input) -> Result<(), Refusal> {
     let Some(mut outcome) = tx.run().end.as_ref().map(|end| end.outcome.clone()) else { return Err(Refusal::Late) };
     match input {
         Input::Continue => {
             tx.out.input = event("continue");
-            ending::cancel_children(&mut tx);
+            ending::cancel_children(tx);
         }
         Input::Message(Message::Undo) if tx.run().undo_state() == Some(UndoState::Pending) => {
             tx.out.input = event("undo");
-            unwinding::revive(&mut tx);
+            unwinding::revive(tx);
         }
         Input::Message(Message::Undo | Message::Retry | Message::RetryWith(_)) => {
             tx.out.input = event("retry");
@@ -124,23 +124,23 @@ fn step_after_end(mut tx: StepTransaction<'_>, input: &Input) -> Result<Step, Re
             tx.tell_parent(|child| Message::Ended(child, outcome));
         }
         Input::Queue(Queueing::Run(then @ OnAdmission::Retry(_)), queued) => {
-            queueing::enqueue_run(&mut tx, then.clone(), *queued.clone());
-            queueing::report_activity(&mut tx);
+            queueing::enqueue_run(tx, then.clone(), *queued.clone());
+            queueing::report_activity(tx);
         }
         Input::Message(message) if message.is_cancel() && tx.run().queued_as(WHOLE_RUN).is_some() => {
-            queueing::abandon_retry(&mut tx);
+            queueing::abandon_retry(tx);
         }
         // The runtime could not retry this child, whose parent waits to hear from it.
         Input::Fail(failure) => {
             tx.out.input = event("retry");
-            queueing::leave_queue(&mut tx);
+            queueing::leave_queue(tx);
             tx.warn(failure.message().to_owned());
             tx.tell_parent(|child| Message::Ended(child, Outcome::Failed(failure.clone())));
         }
         Input::Event(_) => return Err(Refusal::NotAccepted("the run has ended".to_owned())),
         _ => return Err(Refusal::Late),
     }
-    Ok(tx.finish())
+    Ok(())
 }
 
 /// Finds what takes a run's inputs now.

@@ -130,7 +130,7 @@ pub fn widen_scope(tx: &mut StepTransaction<'_>, id: Id, job: &mut Job) {
         job.scope = job.scope.clone().with(field, value.clone());
     }
     if job.scope != before {
-        tx.change(Change::Job(id, Some(Box::new(job.clone()))));
+        tx.change(Change::Job(id, Some(job.clone().into())));
     }
 }
 

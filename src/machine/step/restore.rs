@@ -136,7 +136,7 @@ fn resolve_failed_undos(tx: &mut StepTransaction<'_>, has_moved: bool) {
         }
         if let Some(job) = tx.run().jobs.get(&id).filter(|job| job.progress.phase == Phase::New) {
             let job = Job { src: new.src.clone(), input: new.input.clone(), timeout: new.timeout, ..job.clone() };
-            tx.change(Change::Job(id, new.failure.is_none().then(|| Box::new(job))));
+            tx.change(Change::Job(id, new.failure.is_none().then(|| job.into())));
         }
         tx.change(Change::Undo(id, Some(Box::new(new))));
     }
@@ -174,12 +174,6 @@ fn retry_job(tx: &mut StepTransaction<'_>, id: Id, mut job: Job, program: Option
 
 fn start_afresh(tx: &mut StepTransaction<'_>, id: Id, mut job: Job) -> Fallible {
     job.progress = Progress { failures: 0, conversation: Conversation::default(), ..job.progress };
-    // Starting stores only a known job's progress, and today's `bind` may change its input.
-    if let Ok(input) = job::bound_input(tx, &job)
-        && input != job.input
-    {
-        tx.change(Change::Job(id, Some(Box::new(Job { input, ..job.clone() }))));
-    }
     job::start(tx, id, job)
 }
 

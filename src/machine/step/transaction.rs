@@ -30,6 +30,12 @@ pub type Fallible<T = ()> = Result<T, Failure>;
 /// How many transitions one step may take before it counts as never settling.
 const MAX_MICROSTEPS: u32 = 10_000;
 
+/// A context of fewer bytes is checked whole.
+const SMALL_CONTEXT: usize = 1024;
+
+/// Most steps make no more changes than this.
+const USUAL_CHANGES: usize = 8;
+
 /// Something that the machine has yet to react to, within this step.
 pub enum Pending {
     Raised(Value),
@@ -52,13 +58,22 @@ pub struct Settled {
 impl Settled {
     /// As `onDone` and `onError` see it.
     pub fn event(&self) -> Value {
-        let (kind, key, value) = match &self.result {
-            Ok(output) => ("done", "output", output.clone()),
-            Err(failure) => ("error", "error", failure.to_value()),
+        let event = match &self.result {
+            Ok(output) => result_event(self.name.clone(), ("done", "output", output.clone())),
+            Err(failure) => result_event(self.name.clone(), ("error", "error", failure.to_value())),
         };
-        let entries = [("type", kind.into()), ("from", self.name.clone().into()), (key, value)];
-        Value::map(entries.into_iter().chain(self.messages.clone().map(|messages| ("messages", messages))))
+        match &self.messages {
+            Some(messages) => event.with("messages", messages.clone()),
+            None => event,
+        }
     }
+}
+
+/// The `type` of a result's event, and the key and the value of its payload.
+pub type Payload = (&'static str, &'static str, Value);
+
+pub fn result_event(from: Str, (kind, key, value): Payload) -> Value {
+    Value::object([("type", Value::word(kind)), ("from", Value::Text(from)), (key, value)])
 }
 
 pub struct StepTransaction<'a> {
@@ -108,7 +123,7 @@ impl<'a> StepTransaction<'a> {
             env,
             agent: env.agent(),
             machine,
-            out: Step::default(),
+            out: Step { changes: Vec::with_capacity(USUAL_CHANGES), ..Step::default() },
             queue: VecDeque::new(),
             counters: snapshot.counters,
             job: None,
@@ -121,7 +136,7 @@ impl<'a> StepTransaction<'a> {
             children_started: 0,
             fuel: Fuel::default(),
             judging: Judging::default(),
-            inverses: Vec::new(),
+            inverses: Vec::with_capacity(USUAL_CHANGES),
             may_unwind: OnceCell::new(),
             kept: Mark::default(),
             microsteps: 0,
@@ -161,11 +176,12 @@ impl<'a> StepTransaction<'a> {
         self.fuel = Fuel::default();
     }
 
-    pub fn finish(mut self) -> Step {
+    pub fn finish(&mut self) -> Step {
         if self.counters != self.snapshot.counters {
-            self.change(Change::Counters(self.counters));
+            self.snapshot.counters = self.counters;
+            self.out.changes.push(Change::Counters(self.counters));
         }
-        self.out
+        std::mem::take(&mut self.out)
     }
 
     pub fn next_id(&mut self) -> Id {
@@ -202,12 +218,11 @@ impl<'a> StepTransaction<'a> {
     }
 
     pub fn passes(&self, guard: Option<&Guard>, event: &Value) -> Fallible<bool> {
+        let Some(guard) = guard else { return Ok(true) };
         let scope = self.scope(Some(event));
         match guard {
-            None => Ok(true),
-            Some(Guard::Expr(expr)) => expr.holds(&scope),
-            Some(Guard::Named { name, params, .. }) => match self.env.script.and_then(|script| script.guards.get(name))
-            {
+            Guard::Expr(expr) => expr.holds(&scope),
+            Guard::Named { name, params, .. } => match self.env.script.and_then(|script| script.guards.get(name)) {
                 Some(stand_in) => stand_in.holds(&scope),
                 None if unknown::is_proving() => Ok(unknown::either_way()),
                 None => {
@@ -291,8 +306,16 @@ impl<'a> StepTransaction<'a> {
         if !std::mem::take(&mut self.context_changed) {
             return Ok(());
         }
-        schema::check(self.agent.schemas.context.as_ref(), &self.snapshot.context)
-            .map_err(|why| Failure::new(code::INVALID_CONTEXT, format_args!("the context breaks its schema: {why}")))
+        let (Some(schema), context) = (&self.agent.schemas.context, &self.snapshot.context) else { return Ok(()) };
+        let needs_whole = |change: &Change| matches!(change, Change::Begin(..) | Change::Restore(_) | Change::Unset(_));
+        let checked = if context.is_lighter_than(SMALL_CONTEXT) || self.out.changes.iter().any(needs_whole) {
+            schema.check(context)
+        } else {
+            // A chat writes its history unchecked, so that may have changed in any step.
+            let histories = self.agent.requests.values().filter_map(|request| Some(&request.chat.as_ref()?.history));
+            schema.check_changed(context, self.out.changes.iter().filter_map(Change::field).chain(histories))
+        };
+        checked.map_err(|why| Failure::new(code::INVALID_CONTEXT, format_args!("the context breaks its schema: {why}")))
     }
 
     pub fn emit(&mut self, event: Value) -> Fallible {
@@ -345,6 +368,9 @@ impl<'a> StepTransaction<'a> {
     }
 
     pub fn withdraw_timers(&mut self, tag: &Str) {
+        if self.snapshot.timer_tags.is_empty() {
+            return;
+        }
         let tagged =
             self.snapshot.timer_tags.range((tag.clone(), Millis::MIN, 0)..=(tag.clone(), Millis::MAX, Id::MAX));
         for (due, id) in tagged.map(|&(_, due, id)| (due, id)).collect::<Vec<_>>() {
@@ -431,7 +457,10 @@ pub fn optional(expr: Option<&Expr>, scope: &Scope<'_>) -> Fallible<Value> {
 }
 
 pub fn bounded(what: &str, value: Value) -> Fallible<Value> {
-    value.excess().map_or(Ok(value), |why| Err(Failure::new(code::TOO_LARGE, format_args!("{what} {why}"))))
+    match value.excess() {
+        None => Ok(value),
+        Some(why) => Err(Failure::new(code::TOO_LARGE, format_args!("{what} {why}"))),
+    }
 }
 
 /// A list's items, nothing for null, and any other value alone.

@@ -1,12 +1,8 @@
 //! Which states a set of transitions leaves and enters.
 
-use std::collections::BTreeSet;
-
 use crate::machine::definition::chart::{Chart, Kind, ROOT, StateId, Transition};
+use crate::machine::definition::state_set::StateSet;
 use crate::machine::state::snapshot::Snapshot;
-
-/// In document order.
-pub type States = BTreeSet<StateId>;
 
 /// A transition with the state that it leaves from.
 #[derive(Clone, Copy)]
@@ -30,8 +26,12 @@ impl<'a> Configuration<'a> {
         self.run.state.iter().filter_map(|path| self.chart.find(path))
     }
 
-    pub fn active(&self) -> States {
-        self.atomic().flat_map(|state| self.chart.lineage(state)).collect()
+    pub fn active(&self) -> StateSet {
+        let mut active = StateSet::default();
+        for state in self.atomic() {
+            active.extend(self.chart.lineage(state));
+        }
+        active
     }
 
     /// Where a history state leads: to what it remembers, else to its default, else to its parent's.
@@ -50,40 +50,39 @@ impl<'a> Configuration<'a> {
     }
 
     /// The targets with each history state replaced by where it leads.
-    fn effective(&self, targets: &[StateId]) -> Vec<StateId> {
-        let (mut open, mut seen, mut found) = (targets.to_vec(), States::new(), Vec::new());
-        while let Some(target) = open.pop() {
+    fn effective(&self, targets: impl IntoIterator<Item = StateId>) -> StateSet {
+        let (mut recalled, mut seen, mut found) = (Vec::new(), StateSet::default(), StateSet::default());
+        let mut targets = targets.into_iter();
+        while let Some(target) = recalled.pop().or_else(|| targets.next()) {
             match self.chart.states[target].kind {
-                Kind::History { .. } if seen.insert(target) => open.extend(self.recall(target)),
+                Kind::History { .. } if seen.insert(target) => recalled.extend(self.recall(target)),
                 Kind::History { .. } => {
                     found.extend(self.chart.regions(self.chart.states[target].parent.unwrap_or(ROOT)).take(1))
                 }
-                _ => found.push(target),
+                _ => _ = found.insert(target),
             }
         }
         found
     }
 
     /// The state inside which a transition happens. `None` is outside the root, which is then entered again.
-    fn domain(&self, Enabled { source, transition }: Enabled<'_>, targets: &[StateId]) -> Option<StateId> {
-        let chart = self.chart;
-        if !transition.reenter && targets.iter().all(|&target| target == source || chart.is_inside(target, source)) {
+    fn domain(&self, Enabled { source, transition }: Enabled<'_>) -> Option<StateId> {
+        let (chart, targets) = (self.chart, self.effective(transition.targets.iter().copied()));
+        if !transition.reenter && targets.iter().all(|target| target == source || chart.is_inside(target, source)) {
             return Some(source);
         }
-        let holds_all = |&ancestor: &StateId| targets.iter().all(|&target| chart.is_inside(target, ancestor));
+        let holds_all = |&ancestor: &StateId| targets.iter().all(|target| chart.is_inside(target, ancestor));
         chart.lineage(source).skip(1).find(holds_all).or((!transition.reenter).then_some(ROOT))
     }
 
-    pub fn exits(&self, enabled: Enabled<'_>, active: &States) -> States {
+    pub fn exits(&self, enabled: Enabled<'_>, active: &StateSet) -> StateSet {
         if enabled.transition.targets.is_empty() {
-            return States::new();
+            return StateSet::default();
         }
-        let domain = self.domain(enabled, &self.effective(&enabled.transition.targets));
-        active
-            .iter()
-            .copied()
-            .filter(|&state| domain.is_none_or(|domain| self.chart.is_inside(state, domain)))
-            .collect()
+        match self.domain(enabled) {
+            Some(domain) => active.iter_from(domain + 1).filter(|&state| self.chart.is_inside(state, domain)).collect(),
+            None => active.clone(),
+        }
     }
 
     /// Of two transitions that leave the same state, the one from a descendant wins, and otherwise the earlier.
@@ -92,7 +91,7 @@ impl<'a> Configuration<'a> {
             return enabled;
         }
         let active = self.active();
-        let mut kept: Vec<(Enabled<'t>, States)> = Vec::new();
+        let mut kept: Vec<(Enabled<'t>, StateSet)> = Vec::new();
         for candidate in enabled {
             let exits = self.exits(candidate, &active);
             let mut rivals = kept.iter().filter(|(_, theirs)| !theirs.is_disjoint(&exits));
@@ -105,23 +104,28 @@ impl<'a> Configuration<'a> {
     }
 
     /// The states that must become active, given those that `stay`, for the targets to be reached.
-    pub fn entries(&self, targets: &[StateId], stay: &States) -> States {
+    pub fn entries(&self, targets: &[StateId], stay: &StateSet) -> StateSet {
         let mut wanted = stay.clone();
-        wanted.extend(self.effective(targets).into_iter().chain([ROOT]).flat_map(|target| self.chart.lineage(target)));
+        wanted.insert(ROOT);
+        for target in self.effective(targets.iter().copied()).iter() {
+            wanted.extend(self.chart.lineage(target));
+        }
         // Children come after their parents, so one pass in document order completes every state.
         let mut from = ROOT;
-        while let Some(&id) = wanted.range(from..).next() {
+        while let Some(id) = wanted.first_from(from) {
             from = id + 1;
             let state = &self.chart.states[id];
             match state.kind {
                 Kind::Parallel => wanted.extend(self.chart.regions(id)),
-                Kind::Compound if !state.children.iter().any(|child| wanted.contains(child)) => {
-                    let inside = self.effective(&state.initial).into_iter().filter(|&t| self.chart.is_inside(t, id));
-                    wanted.extend(inside.flat_map(|target| self.chart.lineage(target)));
+                Kind::Compound if !state.children.iter().any(|&child| wanted.contains(child)) => {
+                    let initial = self.effective(state.initial.iter().copied());
+                    for target in initial.iter().filter(|&target| self.chart.is_inside(target, id)) {
+                        wanted.extend(self.chart.lineage(target));
+                    }
                 }
                 _ => {}
             }
         }
-        &wanted - stay
+        wanted.without(stay)
     }
 }

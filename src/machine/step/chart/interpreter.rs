@@ -1,11 +1,14 @@
 //! Selecting transitions and taking them.
 
-use super::configuration::{Configuration, Enabled, States};
+use smallvec::SmallVec;
+
+use super::configuration::{Configuration, Enabled};
 use crate::machine::data::failure::{Failure, code};
 use crate::machine::data::value::Value;
 use crate::machine::definition::acceptable::{self, Acceptable};
 use crate::machine::definition::action::Ending;
 use crate::machine::definition::chart::{Chart, Kind, ROOT, StateId, Transition};
+use crate::machine::definition::state_set::StateSet;
 use crate::machine::state::change::Change;
 use crate::machine::state::protocol::{CHILD_DONE, CHILD_FAILED, event, type_of};
 use crate::machine::state::snapshot::{Owner, Snapshot};
@@ -27,11 +30,11 @@ fn select_within<'c>(
     tx: &StepTransaction<'_>,
     event: &Value,
     source: StateId,
-    active: &States,
+    active: &StateSet,
     enabled: &mut Vec<Enabled<'c>>,
 ) -> Fallible {
     let before = enabled.len();
-    for &child in active.range(source + 1..).take_while(|&&state| chart.is_inside(state, source)) {
+    for child in active.iter_from(source + 1).take_while(|&state| chart.is_inside(state, source)) {
         if chart.states[child].parent == Some(source) {
             select_within(chart, tx, event, child, active, enabled)?;
         }
@@ -105,39 +108,39 @@ fn microstep(chart: &Chart, tx: &mut StepTransaction<'_>, enabled: &[Enabled<'_>
     tx.count_microstep()?;
     let configuration = Configuration::new(chart, tx.run());
     let active = configuration.active();
-    let (mut exits, mut targets) = (States::new(), Vec::new());
+    let (mut exits, mut targets) = (StateSet::default(), SmallVec::<[StateId; 4]>::new());
     for &one in enabled {
         let leaves = configuration.exits(one, &active);
         // A transition that leaves nothing enters nothing, even if another transition leaves its target.
         if !leaves.is_empty() {
-            targets.extend(&one.transition.targets);
+            targets.extend(one.transition.targets.iter().copied());
         }
-        exits.extend(leaves);
+        exits.extend(leaves.iter());
     }
-    for &state in &exits {
+    for state in exits.iter() {
         remember(chart, tx, state, &active);
     }
-    for state in exits.iter().rev().map(|&id| &chart.states[id]) {
+    for state in exits.reversed().map(|id| &chart.states[id]) {
         action::act(tx, &state.exit, event)?;
         if !state.invoke.is_empty() || !state.after.is_empty() {
             invocation::leave(tx, &state.path);
         }
     }
-    tx.queue.retain(|pending| !matches!(pending, Pending::Entered(state, _) if exits.contains(state)));
+    tx.queue.retain(|pending| !matches!(pending, Pending::Entered(state, _) if exits.contains(*state)));
     for Enabled { transition, .. } in enabled {
         action::act(tx, &transition.actions, event)?;
     }
-    if targets.is_empty() { Ok(()) } else { enter(chart, tx, &targets, &active - &exits, event) }
+    if targets.is_empty() { Ok(()) } else { enter(chart, tx, &targets, active.without(&exits), event) }
 }
 
-fn remember(chart: &Chart, tx: &mut StepTransaction<'_>, parent: StateId, active: &States) {
+fn remember(chart: &Chart, tx: &mut StepTransaction<'_>, parent: StateId, active: &StateSet) {
     for history in chart.states[parent].children.iter().map(|&child| &chart.states[child]) {
         let Kind::History { deep } = history.kind else { continue };
-        let kept = active.iter().filter(|&&id| match deep {
+        let kept = active.iter().filter(|&id| match deep {
             true => chart.states[id].children.is_empty() && chart.is_inside(id, parent),
             false => chart.states[id].parent == Some(parent),
         });
-        let paths = kept.map(|&id| chart.states[id].path.clone()).collect();
+        let paths = kept.map(|id| chart.states[id].path.clone()).collect();
         tx.change(Change::History(history.path.clone(), Some(paths)));
     }
 }
@@ -146,16 +149,17 @@ fn enter(
     chart: &Chart,
     tx: &mut StepTransaction<'_>,
     targets: &[StateId],
-    mut active: States,
+    mut active: StateSet,
     event: &Value,
 ) -> Fallible {
     let entries = Configuration::new(chart, tx.run()).entries(targets, &active);
-    let all = active.union(&entries).map(|&id| &chart.states[id]);
-    let atomic: Vec<_> = all.filter(|state| state.children.is_empty()).map(|state| state.path.clone()).collect();
-    if atomic != tx.run().state {
-        tx.change(Change::State(atomic));
+    let mut all = active.clone();
+    all.extend(entries.iter());
+    let atomic = || all.iter().filter(|&id| chart.states[id].children.is_empty()).map(|id| &chart.states[id].path);
+    if !atomic().eq(tx.run().state.iter()) {
+        tx.change(Change::State(atomic().cloned().collect()));
     }
-    for id in entries {
+    for id in entries.iter() {
         let state = &chart.states[id];
         active.insert(id);
         if id != ROOT {
@@ -177,7 +181,7 @@ fn enter(
 }
 
 /// Reports a final state to its parent, and on up through the parallel states that it completes.
-fn complete(chart: &Chart, tx: &mut StepTransaction<'_>, id: StateId, active: &States, cause: &Value) -> Fallible {
+fn complete(chart: &Chart, tx: &mut StepTransaction<'_>, id: StateId, active: &StateSet, cause: &Value) -> Fallible {
     let last = &chart.states[id];
     for (height, parent) in chart.lineage(id).skip(1).enumerate() {
         let is_parallel = chart.states[parent].kind == Kind::Parallel;
@@ -186,7 +190,7 @@ fn complete(chart: &Chart, tx: &mut StepTransaction<'_>, id: StateId, active: &S
         }
         if parent == ROOT {
             // As in XState, the states that are still active run their exit actions when the machine ends.
-            active.iter().rev().try_for_each(|&id| action::act(tx, &chart.states[id].exit, cause))?;
+            active.reversed().try_for_each(|id| action::act(tx, &chart.states[id].exit, cause))?;
             let ending = if is_parallel { &chart.states[ROOT].ending } else { &last.ending };
             return tx.reach(ending, cause, Value::Null);
         }
@@ -217,7 +221,7 @@ fn first_enabled<'c>(
 impl Machine for Chart {
     fn start(&self, tx: &mut StepTransaction<'_>) -> Fallible {
         let start = tx.out.input.clone();
-        enter(self, tx, &[ROOT], States::new(), &start)?;
+        enter(self, tx, &[ROOT], StateSet::default(), &start)?;
         follow_always(self, tx, &start)
     }
 
@@ -231,7 +235,7 @@ impl Machine for Chart {
 
     fn defers(&self, run: &Snapshot, kind: &str) -> bool {
         let active = Configuration::new(self, run).active();
-        active.iter().flat_map(|&id| &self.states[id].defer).any(|listed| &**listed == kind || &**listed == "*")
+        active.iter().any(|id| self.states[id].defer.iter().any(|listed| listed == kind || listed == "*"))
     }
 
     fn accepts(&self, run: &Snapshot) -> Vec<Acceptable> {
@@ -279,7 +283,7 @@ impl Machine for Chart {
                 }
                 Pending::Settled(settled) => invocation::dispatch(tx, settled)?,
                 Pending::Done(state, event) => {
-                    let is_active = Configuration::new(self, tx.run()).active().contains(&state);
+                    let is_active = Configuration::new(self, tx.run()).active().contains(state);
                     if !(is_active && take_first(self, tx, state, &self.states[state].on_done, &event)?) {
                         follow_always(self, tx, &event)?;
                     }

@@ -34,9 +34,8 @@ pub fn check(tx: &StepTransaction<'_>, event: &Value) -> Result<(), String> {
     let (APPROVE, Some(edited)) = (type_of(event), event.get("input")) else { return Ok(()) };
     let call = job::new_job(tx, Owner::BuiltIn(0), tool.clone(), tool.clone(), edited.clone(), None);
     let input = job::bound_input(tx, &call).map_err(|failure| failure.message().to_owned())?;
-    let schema = tx.env.source(&tool).map(Source::signature).and_then(|signature| signature.input);
-    schema::check_input(schema.as_ref(), &input)
-        .map_err(|why| format!("the input of `{tool}` breaks its schema: {why}"))
+    let schema = tx.env.source(&tool).and_then(Source::input_schema);
+    schema::check_input(schema, &input).map_err(|why| format!("the input of `{tool}` breaks its schema: {why}"))
 }
 
 /// Gives a waiting call its whole time to be approved, and takes the time limit from any other.

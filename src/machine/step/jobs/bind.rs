@@ -5,13 +5,15 @@ use serde_json::Value as Json;
 use crate::machine::data::failure::{Failure, code};
 use crate::machine::data::unknown;
 use crate::machine::data::value::{Str, Value};
+use crate::machine::definition::agent::Agent;
 use crate::machine::definition::expression::{Expr, Scope};
 use crate::machine::step::env::Env;
 use crate::machine::step::transaction::Fallible;
 
 /// Lists the fields that are bound in every call of `src`.
-pub fn fields_of(env: &Env<'_>, src: &str) -> Vec<(Str, Expr)> {
-    env.source(src).map(|source| source.bound_fields(src, &env.definition.agent)).unwrap_or_default()
+pub fn fields_of<'a>(env: &Env<'a>, src: &'a str) -> impl Iterator<Item = (&'a Str, &'a Expr)> + use<'a> {
+    let caller: &'a Agent = &env.definition.agent;
+    env.source(src).map(|source| source.bound_fields(src, caller)).into_iter().flatten()
 }
 
 /// Gives the input that `scope` holds for a call of `src`, with its bound fields set.
@@ -27,7 +29,7 @@ pub fn apply(env: &Env<'_>, src: &str, scope: &Scope<'_>) -> Fallible<Value> {
             return Err(expr.failure(format_args!("`{src}` is not called, because its bound `{field}` is missing")));
         };
         // It goes last, so that it also wins in a decoder that takes `Customer` for `customer`.
-        input = input.without(&field).with(&field, value);
+        input = input.without(field).with(field, value);
     }
     Ok(input)
 }

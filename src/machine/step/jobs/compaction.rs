@@ -145,7 +145,7 @@ pub fn take_summary(tx: &mut StepTransaction<'_>, id: Id, mut job: Job, answer: 
     let request = ModelRequest::of_conversation(tx.env, tx.run(), &job)?;
     if answer.text.trim().is_empty() {
         let failure = Failure::new(code::INVALID_OUTPUT, format_args!("the summary for `{}` is empty", job.name));
-        job::finish_try(tx, id, job, Err(failure), Some(request.added().to_vec().into()));
+        job::finish_try(tx, id, &job, Err(failure), Some(request.added().to_vec().into()));
         return Ok(());
     }
     let (end, hash) = job.progress.conversation.compaction.writing.take().unwrap_or_default();

@@ -3,10 +3,10 @@
 use super::{bind, chat, model_reply, tool_loop, undo};
 use crate::machine::data::duration::Millis;
 use crate::machine::data::failure::{Failure, code};
-use crate::machine::data::schema;
 use crate::machine::data::value::{Map, Str, Value};
+use crate::machine::data::{schema, unknown};
 use crate::machine::definition::action::Site;
-use crate::machine::definition::expression::{Expr, Scope};
+use crate::machine::definition::expression::Scope;
 use crate::machine::definition::registry::Definition;
 use crate::machine::definition::source::Source;
 use crate::machine::state::change::Change;
@@ -64,12 +64,7 @@ pub fn new_job(
 
 /// Launches a job if its input is valid, and fails it otherwise.
 pub fn start(tx: &mut StepTransaction<'_>, id: Id, mut job: Job) -> Fallible {
-    let checked = bound_input(tx, &job).and_then(|input| {
-        job.input = bounded("the input", input)?;
-        super::abstraction::may_not_start(tx, &job)?;
-        check_input(tx, &job)
-    });
-    match checked {
+    match prepare_input(tx, id, &mut job) {
         Ok(()) => launch(tx, id, job),
         Err(failure) => {
             conclude(tx, id, &job, Err(failure), None);
@@ -78,44 +73,51 @@ pub fn start(tx: &mut StepTransaction<'_>, id: Id, mut job: Job) -> Fallible {
     }
 }
 
+/// Sets the bound fields of a job's input, and checks the result.
+fn prepare_input(tx: &mut StepTransaction<'_>, id: Id, job: &mut Job) -> Fallible {
+    let input = bounded("the input", bound_input(tx, job)?)?;
+    let before = std::mem::replace(&mut job.input, input);
+    // Today's `bind` may change the input of a job that is stored, of which `save` stores only the progress.
+    if !before.is_identical(&job.input) && tx.run().jobs.contains_key(&id) {
+        tx.change(Change::Job(id, Some(job.clone().into())));
+    }
+    super::abstraction::may_not_start(tx, job)?;
+    let schema = match tx.env.source(&job.src) {
+        Some(source) => source.input_schema(),
+        None if script_key(tx, job).is_some() => None,
+        None => return Err(Failure::new(code::TOOL_FAILED, format_args!("nothing is called `{}`", job.src))),
+    };
+    schema::check_input(schema, &job.input).map_err(|why| {
+        Failure::new(code::INVALID_INPUT, format_args!("the input of `{}` breaks its schema: {why}", job.src))
+    })
+}
+
 /// Gives a job's input with its bound fields set.
 pub fn bound_input(tx: &StepTransaction<'_>, job: &Job) -> Fallible<Value> {
     bind::apply(tx.env, &job.src, &scope_of(tx, job))
 }
 
-fn check_input(tx: &StepTransaction<'_>, job: &Job) -> Fallible {
-    let unknown = || Failure::new(code::TOOL_FAILED, format_args!("nothing is called `{}`", job.src));
-    let schema = match tx.env.source(&job.src) {
-        Some(source) => source.signature().input,
-        None if script_key(tx, job).is_some() => None,
-        None => return Err(unknown()),
-    };
-    schema::check_input(schema.as_ref(), &job.input).map_err(|why| {
-        Failure::new(code::INVALID_INPUT, format_args!("the input of `{}` breaks its schema: {why}", job.src))
-    })
-}
-
 /// Copies the context fields that a request or a tool reads, so that every repeat of the call is the same call.
 pub fn captured_context(tx: &StepTransaction<'_>, src: &str) -> Value {
-    let of_tool = |name: &str| {
-        let mut readers: Vec<Expr> = bind::fields_of(tx.env, name).into_iter().map(|(_, value)| value).collect();
-        if let Some(Source::Tool(tool, ..)) = tx.env.source(name) {
-            readers.extend(tool.expressions().into_iter().cloned());
-        }
-        readers
-    };
-    let readers = match tx.env.source(src) {
-        Some(Source::Request(request)) => {
-            request.tools.iter().flat_map(|tool| of_tool(tool)).chain([request.prompt.clone()]).collect()
-        }
-        _ => of_tool(src),
-    };
     let context = match tx.env.built_in {
         Some(_) => tx.run().origin.input.field("scope"),
         None => &tx.run().context,
     };
-    if crate::machine::data::unknown::is_open(context) {
+    if unknown::is_open(context) {
         return context.clone();
+    }
+    let (caller, mut readers) = (&*tx.env.definition.agent, Vec::new());
+    match tx.env.source(src) {
+        Some(Source::Request(request)) => {
+            for name in &request.tools {
+                if let Some(tool) = tx.env.source(name) {
+                    tool.add_expressions(name, caller, &mut readers);
+                }
+            }
+            readers.push(&request.prompt);
+        }
+        Some(other) => other.add_expressions(src, caller, &mut readers),
+        None => {}
     }
     let mut captured = Map::default();
     for reader in readers {
@@ -153,7 +155,9 @@ pub fn launch(tx: &mut StepTransaction<'_>, id: Id, mut job: Job) -> Fallible {
     job.progress.turn += 1;
     job.progress.cue = None;
     let cue = script_key(tx, &job);
-    let child = match tx.env.source(&job.src) {
+    let src = job.src.clone();
+    let source = tx.env.source(&src);
+    let child = match source {
         Some(Source::Agent(program, agent)) if cue.is_none() => {
             Some((Definition { program: program.clone(), agent: agent.clone() }.reference(), job.input.clone()))
         }
@@ -170,9 +174,9 @@ pub fn launch(tx: &mut StepTransaction<'_>, id: Id, mut job: Job) -> Fallible {
     };
     let started = match child {
         Some((agent, input)) => start_child(tx, id, &mut job, agent, input),
-        None if tx.env.asks_model(&job) => model_reply::start_model_call(tx, id, &mut job)?,
+        None if source.is_some_and(Source::is_model) => model_reply::start_model_call(tx, id, &mut job)?,
         None => {
-            if !matches!(tx.env.source(&job.src), Some(Source::Echo)) {
+            if !matches!(source, Some(Source::Echo)) {
                 note_call(tx, "tool.started", id, &job);
             }
             Ok(())
@@ -211,7 +215,8 @@ fn start_child(tx: &mut StepTransaction<'_>, id: Id, job: &mut Job, agent: Agent
     if tx.env.path.depth() >= limits.depth as usize && agent.built_in.is_none() {
         return Err(passes(format!("nest children past the `depth` limit of {}", limits.depth)));
     }
-    if tx.env.path.child(ordinal).as_str().len() > MAX_PATH_BYTES {
+    let path = tx.env.path.child(ordinal);
+    if path.as_str().len() > MAX_PATH_BYTES {
         return Err(passes(format!("nest children so deep that an id passes the limit of {MAX_PATH_BYTES} bytes")));
     }
     // A tree that has met its limit must still be able to clean up.
@@ -230,10 +235,11 @@ fn start_child(tx: &mut StepTransaction<'_>, id: Id, job: &mut Job, agent: Agent
     {
         job.progress.timer = Some(tx.set_timer(timeout, Timer::Job(id)));
     }
-    let routes = tx.invoke_of(&job.owner).map(|invoke| invoke.route.keys().cloned().collect());
+    let invoke = tx.invoke_of(&job.owner);
+    let routes = invoke.map(|invoke| invoke.route.keys().cloned().collect());
     // What this run reports to its own parent depends on what its children are doing.
     let above = tx.run().origin.parent.as_ref();
-    let releases_slot = tx.invoke_of(&job.owner).is_some_and(|invoke| invoke.releases_slots);
+    let releases_slot = invoke.is_some_and(|invoke| invoke.releases_slots);
     let parent = Parent {
         job: id,
         watches_queues: job.progress.timer.is_some() || above.is_some_and(|above| above.watches_queues),
@@ -243,22 +249,28 @@ fn start_child(tx: &mut StepTransaction<'_>, id: Id, job: &mut Job, agent: Agent
     };
     let origin = Origin { input, parent: Some(parent) };
     let start = Start { agent, name: Some(job.name.clone()), origin };
-    tx.out.effects.push(Effect::Send(tx.env.path.child(ordinal), Message::Start(Box::new(start))));
+    tx.out.effects.push(Effect::Send(path, Message::Start(Box::new(start))));
     Ok(())
 }
 
-pub fn note_call<'t>(tx: &'t mut StepTransaction<'_>, kind: &str, id: Id, job: &Job) -> &'t mut Value {
-    let (call, name, src) = (call_id(id, job.progress.turn), job.call_name(), job.src.clone());
-    let entries = [("type", kind.into()), ("callId", call), ("name", name), ("src", src)];
-    let in_history = chat::tool_call_id(tx, id).map(|id| ("toolCallId", id));
-    tx.out.notes.push_mut(Value::map(entries.map(|(key, text)| (key, text.into())).into_iter().chain(in_history)))
+pub fn note_call<'t>(tx: &'t mut StepTransaction<'_>, kind: &'static str, id: Id, job: &Job) -> &'t mut Value {
+    let mut note = Value::object([
+        ("type", Value::word(kind)),
+        ("callId", Value::Text(call_id(id, job.progress.turn))),
+        ("name", Value::Text(job.call_name())),
+        ("src", Value::Text(job.src.clone())),
+    ]);
+    if let Some(in_history) = chat::tool_call_id(tx, id) {
+        note = note.with("toolCallId", in_history);
+    }
+    tx.out.notes.push_mut(note)
 }
 
 pub fn save(tx: &mut StepTransaction<'_>, id: Id, job: Job) {
     if tx.run().jobs.contains_key(&id) {
         tx.change(Change::Progress(id, Box::new(job.progress)));
     } else {
-        tx.change(Change::Job(id, Some(Box::new(job))));
+        tx.change(Change::Job(id, Some(job.into())));
     }
 }
 
@@ -273,21 +285,21 @@ fn clear_timer(tx: &mut StepTransaction<'_>, job: &mut Job) {
     }
 }
 
-pub fn take_reply(tx: &mut StepTransaction<'_>, id: Id, job: Job, result: CallResult) -> Fallible {
-    if tx.env.asks_model(&job) {
-        return model_reply::take_answer(tx, id, job, result);
-    }
+pub fn take_reply(tx: &mut StepTransaction<'_>, id: Id, job: &Job, result: CallResult) -> Fallible {
     let source = tx.env.source(&job.src);
+    if source.is_some_and(Source::is_model) {
+        return model_reply::take_answer(tx, id, job.clone(), result);
+    }
     let least_wait = if let CallResult::Fault(fault) = &result { fault.retry_after } else { None };
     let content = if let CallResult::Answer(answer) = &result { answer.content().to_vec() } else { Vec::new() };
     let result = match result {
         CallResult::Output(output) | CallResult::Answer(Answer { output, .. }) => {
-            checked_output(tx, &job, output).and_then(|output| tool_loop::result_for_caller(tx, &job, output, content))
+            checked_output(tx, job, output).and_then(|output| tool_loop::result_for_caller(tx, job, output, content))
         }
         CallResult::Fault(fault) => Err(fault.failure),
     };
     if !matches!(source, Some(Source::Echo)) {
-        let note = note_call(tx, "tool.ended", id, &job);
+        let note = note_call(tx, "tool.ended", id, job);
         if let Err(failure) = &result {
             *note = std::mem::take(note).with("error", failure.to_value());
         }
@@ -298,23 +310,23 @@ pub fn take_reply(tx: &mut StepTransaction<'_>, id: Id, job: Job, result: CallRe
 
 pub fn checked_output(tx: &StepTransaction<'_>, job: &Job, output: Value) -> Fallible<Value> {
     let output = bounded("the output", output)?;
-    let schema = tx.env.source(&job.src).and_then(|source| source.signature().output);
-    schema::check(schema.as_ref(), &output).map_err(|why| {
+    let schema = tx.env.source(&job.src).and_then(Source::output_schema);
+    schema::check(schema, &output).map_err(|why| {
         Failure::new(code::INVALID_OUTPUT, format_args!("the output of `{}` breaks its schema: {why}", job.src))
     })?;
     Ok(output)
 }
 
-pub fn take_child_outcome(tx: &mut StepTransaction<'_>, id: Id, job: Job, outcome: Outcome) -> Fallible {
+pub fn take_child_outcome(tx: &mut StepTransaction<'_>, id: Id, job: &Job, outcome: Outcome) -> Fallible {
     let result = match outcome {
         Outcome::Done(output) => Ok(output),
         Outcome::Failed(failure) => Err(failure),
         Outcome::Cancelled => Err(Failure::new(code::CANCELLED, format_args!("`{}` was cancelled", job.name))),
     };
     match tx.env.source(&job.src) {
-        Some(Source::Request(_)) => return model_reply::take_loop_result(tx, id, job, result),
+        Some(Source::Request(_)) => return model_reply::take_loop_result(tx, id, job.clone(), result),
         // The approval has made the call's retries itself: a person is asked once.
-        Some(Source::Tool(..)) => conclude(tx, id, &job, result, None),
+        Some(Source::Tool(..)) => conclude(tx, id, job, result, None),
         _ => finish_try(tx, id, job, result, None),
     }
     Ok(())
@@ -328,7 +340,7 @@ pub fn take_job_timer(tx: &mut StepTransaction<'_>, id: Id) -> Fallible {
     }
     interrupt(tx, id, &job);
     let failure = timed_out(&job.name, job.timeout.unwrap_or_default());
-    finish_try(tx, id, job, Err(failure), None);
+    finish_try(tx, id, &job, Err(failure), None);
     Ok(())
 }
 
@@ -336,7 +348,7 @@ pub fn take_job_timer(tx: &mut StepTransaction<'_>, id: Id) -> Fallible {
 pub fn finish_try(
     tx: &mut StepTransaction<'_>,
     id: Id,
-    job: Job,
+    job: &Job,
     result: Result<Value, Failure>,
     messages: Option<Value>,
 ) {
@@ -348,12 +360,13 @@ pub fn finish_try_after(
     tx: &mut StepTransaction<'_>,
     least_wait: Option<Millis>,
     id: Id,
-    mut job: Job,
+    job: &Job,
     result: Result<Value, Failure>,
     messages: Option<Value>,
 ) {
-    let wait = result.as_ref().err().and_then(|failure| retry_wait(tx, &job, failure));
-    let Some(wait) = wait else { return conclude(tx, id, &job, result, messages) };
+    let wait = result.as_ref().err().and_then(|failure| retry_wait(tx, job, failure));
+    let Some(wait) = wait else { return conclude(tx, id, job, result, messages) };
+    let mut job = job.clone();
     job.progress.failures += 1;
     job.progress.conversation =
         Conversation { model_calls: job.progress.conversation.model_calls, ..Conversation::default() };
@@ -428,7 +441,7 @@ pub fn remove_job(tx: &mut StepTransaction<'_>, id: Id) {
 }
 
 pub fn cancel_job(tx: &mut StepTransaction<'_>, id: Id) {
-    let Some(job) = tx.run().jobs.get(&id).cloned() else { return };
+    let Some(job) = tx.run().jobs.shared(id) else { return };
     if job.progress.phase == Phase::Call && tx.env.asks_model(&job) {
         note_call(tx, "model.aborted", id, &job);
     }

@@ -102,7 +102,7 @@ pub fn take_answer(tx: &mut StepTransaction<'_>, id: Id, mut job: Job, result: C
         turn = turn.with("id", call_id(id, job.progress.turn));
     }
     if let Err(failure) = bounded("the model's reply", turn.clone()).and(bounded("its output", answer.output.clone())) {
-        job::finish_try(tx, id, job, Err(failure), Some(request.added().to_vec().into()));
+        job::finish_try(tx, id, &job, Err(failure), Some(request.added().to_vec().into()));
         return Ok(());
     }
     if job.progress.is_summarizing() {
@@ -169,7 +169,7 @@ fn take_fault(tx: &mut StepTransaction<'_>, id: Id, mut job: Job, request: &Mode
             conversation.fallbacks += 1;
             return job::launch(tx, id, job);
         }
-        least => job::finish_try_after(tx, least, id, job, Err(fault.failure), Some(request.added().to_vec().into())),
+        least => job::finish_try_after(tx, least, id, &job, Err(fault.failure), Some(request.added().to_vec().into())),
     }
     Ok(())
 }
@@ -194,7 +194,7 @@ fn take_output(tx: &mut StepTransaction<'_>, id: Id, mut job: Job, request: &Mod
         let failure =
             Failure::new(code::INVALID_OUTPUT, format_args!("the reply to `{}` breaks its schema: {why}", job.name));
         let messages = added(tx, &job)?;
-        job::finish_try(tx, id, job, Err(failure), Some(messages));
+        job::finish_try(tx, id, &job, Err(failure), Some(messages));
         return Ok(());
     }
     job.progress.conversation.rejections += 1;
@@ -268,7 +268,7 @@ fn reject(
     }
     let why = format!("`{}` made {} bad picks; the last was {reason}: {feedback}", job.name, conversation.rejections);
     let messages = added(tx, &job)?;
-    job::finish_try(tx, id, job, Err(Failure::new(code::DECISION_EXHAUSTED, why)), Some(messages));
+    job::finish_try(tx, id, &job, Err(Failure::new(code::DECISION_EXHAUSTED, why)), Some(messages));
     Ok(())
 }
 
@@ -292,7 +292,7 @@ pub fn take_loop_result(
         LoopEnd::Failed(failure) => Err(failure),
     };
     let messages = added(tx, &job)?;
-    job::finish_try(tx, id, job, result, Some(messages));
+    job::finish_try(tx, id, &job, result, Some(messages));
     Ok(())
 }
 

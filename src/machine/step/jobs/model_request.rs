@@ -211,7 +211,7 @@ fn offer(env: &Env<'_>, name: &Str) -> ToolDefinition {
         kind: if is_server { ToolKind::McpServer } else { ToolKind::Tool },
         name: name.clone(),
         description: signature.description,
-        input: signature.input.map(|schema| bind::hide(schema.json(), bound.iter().map(|(field, _)| field))),
+        input: signature.input.map(|schema| bind::hide(schema.json(), bound.map(|(field, _)| field))),
     }
 }
 

@@ -39,12 +39,17 @@ pub fn of_model(program: &Program, name: &str) -> Vec<SharedLimit> {
 
 /// Lists the limits of a tool or a task. A tool of an MCP server counts toward those of the server that it lacks.
 pub fn of_tool(env: &Env<'_>, src: &str, source: Source<'_>) -> Vec<SharedLimit> {
+    if !matches!(source, Source::Tool(..) | Source::Task(_)) {
+        return Vec::new();
+    }
     let current = in_force(env.definition, env.registry);
     let Definitions { own, inherited } = match Source::find(src, current, env.registry) {
-        _ if !matches!(source, Source::Tool(..) | Source::Task(_)) => return Vec::new(),
         Some(source @ (Source::Tool(..) | Source::Task(_))) => definitions(current, src, source),
         _ => definitions(env.definition, src, source),
     };
+    if !own.is_some_and(is_shared) && !inherited.is_some_and(|(_, flow)| is_shared(flow)) {
+        return Vec::new();
+    }
     let flows = own.map(|flow| (src, flow)).into_iter().chain(inherited).filter(|(_, flow)| is_shared(flow));
     first_of(&Vec::from_iter(flows.map(|(name, flow)| (format!("the tool `{name}`").into(), flow))))
 }

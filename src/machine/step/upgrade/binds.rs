@@ -6,7 +6,7 @@ use crate::machine::step::jobs::bind;
 
 /// Tests whether a job that has begun has another input than the bound fields of today's definition allow.
 pub fn is_unbound(env: &Env<'_>, run: &Snapshot, job: &Job) -> bool {
-    if job.progress.phase == Phase::New || bind::fields_of(env, &job.src).is_empty() {
+    if job.progress.phase == Phase::New || bind::fields_of(env, &job.src).next().is_none() {
         return false;
     }
     // The fields that the job kept are as they were when it was bound.

@@ -41,7 +41,7 @@ pub fn check(agent: &Agent, run: &Snapshot, is_resumed: bool) -> Result<(), Stri
 
 fn check_chart(chart: &Chart, run: &Snapshot) -> Result<(), String> {
     let active = chart.check_configuration(&run.state)?;
-    for &id in &active {
+    for id in active.iter() {
         let state = &chart.states[id];
         if state.kind == Kind::Final || !chart.is_complete(id, &active) {
             continue;

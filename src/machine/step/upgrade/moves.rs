@@ -62,7 +62,7 @@ impl Versions<'_> {
                 let active = chart.check_configuration(&run.state)?;
                 run.state.sort_by_key(|path| chart.find(path));
                 self.move_history(chart, run)?;
-                (with_ancestors(&before), active.into_iter().map(|id| chart.states[id].path.clone()).collect())
+                (with_ancestors(&before), active.iter().map(|id| chart.states[id].path.clone()).collect())
             }
             Body::Graph(graph) => {
                 if let Some(name) = run.state.iter().find(|name| !graph.nodes.contains_key(*name)) {

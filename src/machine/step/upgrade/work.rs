@@ -64,7 +64,7 @@ pub fn move_work(versions: &Versions<'_>, moves: &[Move], run: &mut Snapshot) ->
             moved.name = name_of(invoke);
         }
         if moved != *job {
-            run.apply(Change::Job(id, Some(Box::new(moved))));
+            run.apply(Change::Job(id, Some(moved.into())));
         }
     }
     for state in moves {
