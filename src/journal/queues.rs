@@ -84,8 +84,8 @@ pub async fn waited_in(journal: &JournalReader, run: &Path, job: Id) -> Result<O
 }
 
 /// Deletes the entry of a run that is gone, and so cannot do that itself.
-pub async fn discard(journal: &JournalReader, waiter: &Waiter) -> Result<(), Error> {
-    journal.commit(vec![Write::Delete(waiter.entry.clone())]).await?;
+pub async fn discard(journal: &JournalReader, entry: &str) -> Result<(), Error> {
+    journal.commit(vec![Write::Delete(entry.to_owned())]).await?;
     Ok(())
 }
 

@@ -10,8 +10,7 @@ use foldhash::HashMap;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
-use tokio::sync::broadcast::error::{RecvError, TryRecvError};
-use tokio::sync::{broadcast, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::error::Error;
@@ -20,6 +19,7 @@ use crate::machine::data::duration::Millis;
 use crate::machine::data::value::{Str, Value};
 use crate::machine::state::path::Path;
 use crate::machine::state::protocol::type_of;
+use crate::runtime::backlog::{Backlog, Taken};
 use crate::runtime::drafts::{self, Audience};
 use crate::runtime::engine::Engine;
 use crate::runtime::signals::{Delta, Draft, Signal};
@@ -57,7 +57,7 @@ pub struct Listener {
     engine: Arc<Engine>,
     audience: Audience,
     commits: watch::Receiver<()>,
-    local: broadcast::Receiver<Delta>,
+    local: Arc<Backlog<Delta>>,
     /// The lock is never taken. It lets a listener be borrowed across an `await`.
     remote: Mutex<BoxStream<'static, Vec<Delta>>>,
     last_read: Instant,
@@ -108,11 +108,11 @@ impl Listener {
             tokio::select! {
                 biased;
                 news = engine.wait_for_signal(&mut self.commits, longest) => return news.map(|()| Vec::new()),
-                delta = self.local.recv() => match delta {
-                    Ok(delta) if self.audience.hears(&delta.draft) => self.unsent.push(delta),
-                    Ok(_) | Err(RecvError::Closed) => continue,
-                    Err(RecvError::Lagged(_)) => self.unsent.extend(self.audience.text_so_far(&engine)),
-                },
+                taken = self.local.next() => {
+                    if !self.take_in(taken) {
+                        continue;
+                    }
+                }
                 Some(deltas) = self.remote.get_mut().next() => self.unsent.extend(deltas),
             }
             // A new reply comes after the step that asked for it, which may not have been read yet.
@@ -125,14 +125,17 @@ impl Listener {
 
     /// Takes in the deltas that have come. Call it after reading steps, so that none of those overtakes its deltas.
     pub fn receive(&mut self) {
-        loop {
-            match self.local.try_recv() {
-                Ok(delta) if self.audience.hears(&delta.draft) => self.unsent.push(delta),
-                Ok(_) => {}
-                Err(TryRecvError::Lagged(_)) => self.unsent.extend(self.audience.text_so_far(&self.engine)),
-                Err(TryRecvError::Empty | TryRecvError::Closed) => return,
-            }
+        self.take_in(self.local.take());
+    }
+
+    /// Returns false if none of the deltas is for this listener.
+    fn take_in(&mut self, Taken { has_gap, items }: Taken<Delta>) -> bool {
+        let before = self.unsent.len();
+        if has_gap {
+            self.unsent.extend(self.audience.text_so_far(&self.engine));
         }
+        self.unsent.extend(items.into_iter().filter(|delta| self.audience.hears(&delta.draft)));
+        self.unsent.len() > before
     }
 
     /// Gives the text that comes after all the stored steps.

@@ -65,7 +65,7 @@ pub(super) async fn news(engine: &Engine, Wanted { audience, heard }: &Wanted) -
         return Err(TreeError::Elsewhere);
     }
     let signal = engine.signals.follow(audience.run.uid());
-    let (mut live, mut commits) = (signal.deltas(), signal.commits.subscribe());
+    let (live, mut commits) = (signal.deltas(), signal.commits.subscribe());
     let heard: HashMap<_, _> = heard.iter().copied().collect();
     let so_far = audience.text_so_far(engine);
     let open = so_far.iter().map(|delta| delta.draft.id).collect();
@@ -79,13 +79,13 @@ pub(super) async fn news(engine: &Engine, Wanted { audience, heard }: &Wanted) -
     while deltas.is_empty() {
         tokio::select! {
             biased;
-            delta = live.recv() => match delta {
-                Ok(delta) => {
-                    let ready = std::iter::once(delta).chain(std::iter::from_fn(|| live.try_recv().ok()));
-                    deltas.extend(ready.filter(|delta| audience.hears(&delta.draft)));
+            taken = live.next() => {
+                // The listener's next question fetches the text so far.
+                if taken.has_gap {
+                    break;
                 }
-                Err(_) => break,
-            },
+                deltas.extend(taken.items.into_iter().filter(|delta| audience.hears(&delta.draft)));
+            }
             _ = commits.changed() => break,
             () = &mut timeout => break,
         }

@@ -8,11 +8,11 @@ use tokio_util::sync::CancellationToken;
 use crate::machine::data::usage::Usage;
 use crate::machine::data::value::Value;
 use crate::machine::definition::expression::Expr;
-use crate::machine::definition::program::Program;
+use crate::machine::definition::program::{Program, Tool};
 use crate::machine::definition::registry::{Definition, Registry};
 use crate::machine::definition::script::Script;
 use crate::machine::state::protocol::{AgentRef, CallResult};
-use crate::machine::step::jobs::call::Call;
+use crate::machine::step::jobs::call::{Call, Target};
 
 /// A call, with all that it takes to make it.
 pub struct CallRequest {
@@ -26,6 +26,17 @@ pub struct CallRequest {
     /// For a task, the run's context when the call was dispatched.
     pub context: Value,
     pub cancelled: CancellationToken,
+}
+
+impl CallRequest {
+    /// Finds the tool that is called, in its manifest or among those that the program has registered.
+    pub fn tool<'a>(&'a self, registry: &'a Registry) -> Option<&'a Arc<Tool>> {
+        match &self.call.target {
+            Target::Tool { name, .. } => self.program.tools.get(name),
+            Target::Task => registry.tools.get(&self.call.src),
+            Target::Model(_) | Target::Echo => None,
+        }
+    }
 }
 
 #[async_trait]

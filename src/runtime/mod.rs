@@ -11,6 +11,7 @@
 //! | [`startup`], [`routing`], [`waiting`] | the ways in |
 
 mod background;
+pub mod backlog;
 mod calls;
 pub mod catalog;
 pub mod command;

@@ -16,8 +16,8 @@ use crate::machine::state::path::Path;
 use crate::store::Forwarded;
 
 /// How long a request looks for the owner of its tree. Longer than a dead owner's lease.
-pub const OWNER_SEARCH: Duration = Duration::from_secs(30);
-pub const MAX_RETRY_WAIT: Duration = Duration::from_millis(500);
+const OWNER_SEARCH: Duration = Duration::from_secs(30);
+const MAX_RETRY_WAIT: Duration = Duration::from_millis(500);
 /// Tells a forwarded question from a command. MessagePack never uses this byte.
 const MARK: u8 = 0xC1;
 
@@ -90,7 +90,7 @@ pub struct Search {
 }
 
 fn no_answer() -> Error {
-    Error::Unavailable("the coordinator that owns the run did not answer".to_owned())
+    Error::Unavailable("the coordinator that owns the run did not answer; the outcome is unknown".to_owned())
 }
 
 impl Search {
@@ -104,7 +104,9 @@ impl Search {
 
     /// Waits before the next try, or fails if the time is up.
     pub async fn pause(&mut self) -> Result<(), Error> {
-        sleep(self.wait).await;
+        if !self.wait.is_zero() {
+            sleep(self.wait).await;
+        }
         self.wait = (self.wait * 2 + Duration::from_millis(2)).min(MAX_RETRY_WAIT);
         if Instant::now() < self.deadline { Ok(()) } else { Err(no_answer()) }
     }

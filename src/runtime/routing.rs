@@ -1,15 +1,13 @@
 //! Getting a command to its run, here or at the coordinator that owns it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::{SemaphorePermit, oneshot};
-use tokio::time::{Instant, timeout_at};
 
 use super::command::{Answer, Breakpoint, Command, ForwardedAnswer, Request};
 use super::engine::Engine;
 use super::error::TreeError;
-use super::owner::{MAX_RETRY_WAIT, OWNER_SEARCH};
+use super::owner::Search;
 use super::tree::inbox::{Envelope, Payload};
 use super::tree::opening::{self, Age};
 use super::tree::state::{Phase, TreeState};
@@ -77,28 +75,23 @@ async fn retry_until_owner(
     }
     // To the sender, a repeat of our own making is the one delivery.
     let for_sender = |answer| if has_own_key && answer == Answer::Duplicate { Answer::Applied } else { answer };
-    let (deadline, mut wait) = (Instant::now() + OWNER_SEARCH, Duration::ZERO);
-    while Instant::now() < deadline {
+    let mut search = Search::begin();
+    loop {
         match (last_error, engine.journal.store.peers()) {
             (TreeError::Error(error), _) => return Err(error),
             (TreeError::Elsewhere, Some(peers)) => {
-                let Ok(forwarded) = timeout_at(deadline, forward(peers, &mut request)).await else { break };
-                if let Some(answer) = forwarded? {
+                if let Some(answer) = search.within(forward(peers, &mut request)).await?? {
                     return Ok(for_sender(answer));
                 }
             }
             _ => {}
         }
-        if !wait.is_zero() {
-            tokio::time::sleep(wait).await;
-        }
-        wait = (wait * 2 + Duration::from_millis(2)).min(MAX_RETRY_WAIT);
+        search.pause().await?;
         last_error = match execute(engine, request.clone(), Age::MaybeStored).await {
             Ok(answer) => return Ok(for_sender(answer)),
             Err(error) => error,
         };
     }
-    Err(Error::Unavailable("the coordinator that owns the run did not answer; the outcome is unknown".to_owned()))
 }
 
 /// Opens the run's tree here, and has the run take the command.

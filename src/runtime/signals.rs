@@ -5,15 +5,13 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{broadcast, watch};
+use tokio::sync::watch;
 
+use super::backlog::Backlog;
 use crate::machine::data::duration::Millis;
 use crate::machine::data::value::Str;
 use crate::machine::state::path::Path;
 use crate::machine::state::snapshot::Id;
-
-/// How many deltas a follower may fall behind before it has to fetch the text so far.
-const DELTAS: usize = 1024;
 
 /// One writing of a reply. If its call is made again, that is another draft.
 #[derive(Serialize, Deserialize)]
@@ -57,7 +55,7 @@ pub struct Signal {
     pub commits: watch::Sender<()>,
     /// After a commit that ended a run, and when the tree fails.
     pub ends: watch::Sender<()>,
-    deltas: std::sync::OnceLock<broadcast::Sender<Delta>>,
+    listeners: Mutex<Vec<Weak<Backlog<Delta>>>>,
     uid: Str,
     all: Signals,
 }
@@ -74,7 +72,7 @@ impl Signals {
         all.get(uid).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (commits, ends) = (watch::Sender::new(()), watch::Sender::new(()));
             let signal =
-                Arc::new(Signal { commits, ends, deltas: Default::default(), uid: uid.into(), all: self.clone() });
+                Arc::new(Signal { commits, ends, listeners: Mutex::default(), uid: uid.into(), all: self.clone() });
             all.insert(signal.uid.clone(), Arc::downgrade(&signal));
             signal
         })
@@ -113,8 +111,9 @@ impl Signals {
                 _ => return,
             }
         }
-        if let Some(deltas) = self.followed(run.uid()).as_ref().and_then(|signal| signal.deltas.get()) {
-            drop(deltas.send(delta));
+        let Some(signal) = self.followed(run.uid()) else { return };
+        for listener in signal.listeners.lock().iter().filter_map(Weak::upgrade) {
+            listener.add(delta.clone());
         }
     }
 
@@ -136,8 +135,12 @@ impl Drop for Streaming<'_> {
 }
 
 impl Signal {
-    pub fn deltas(&self) -> broadcast::Receiver<Delta> {
-        self.deltas.get_or_init(|| broadcast::Sender::new(DELTAS)).subscribe()
+    /// Gives the tree's deltas from now on. After a gap in them, the listener must fetch the text so far.
+    pub fn deltas(&self) -> Arc<Backlog<Delta>> {
+        let (mut listeners, backlog) = (self.listeners.lock(), Arc::default());
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Arc::downgrade(&backlog));
+        backlog
     }
 }
 

@@ -14,8 +14,8 @@ use super::tree::open_trees::OpenTrees;
 use super::workers::parked;
 use super::{peers, wire};
 use crate::error::Error;
-use crate::journal::format;
 use crate::journal::reader::JournalReader;
+use crate::journal::{codec, format};
 use crate::machine::definition::registry::Registry;
 use crate::store::Store;
 
@@ -89,5 +89,5 @@ impl Drop for HaltOnDrop {
 /// Hashes the registered agents, so that coordinators with the same ones know each other.
 fn fingerprint(registry: &Registry) -> String {
     let agents = Vec::from_iter(registry.agents.values().map(|known| known.reference()));
-    blake3::hash(&wire::encode(&agents)).to_hex()[..16].to_owned()
+    codec::hex_hash(wire::encode(&agents), 16)
 }

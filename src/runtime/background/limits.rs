@@ -135,7 +135,7 @@ async fn admit(engine: Arc<Engine>, queue: Str, waiter: Waiter) {
     match routing::submit(&engine, Request::new(waiter.run.clone(), command)).await {
         Ok(Answer::Applied) => return,
         Ok(_) => {}
-        Err(Error::NotFound(_)) if queues::discard(&engine.journal, &waiter).await.is_ok() => {}
+        Err(Error::NotFound(_)) if queues::discard(&engine.journal, &waiter.entry).await.is_ok() => {}
         // It is still in the queue, and is not to be tried again at once.
         Err(_) => sleep(RETRY_WAIT).await,
     }

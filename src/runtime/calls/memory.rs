@@ -9,7 +9,7 @@ use crate::machine::definition::memory::{Operation, SPACE};
 use crate::machine::definition::program::Binding;
 use crate::machine::state::path::Path;
 use crate::machine::state::protocol::CallResult;
-use crate::machine::step::jobs::call::{Call, Target};
+use crate::machine::step::jobs::call::Call;
 use crate::runtime::host::CallRequest;
 use crate::runtime::shared::Shared;
 
@@ -18,11 +18,7 @@ const LISTED: usize = 50;
 
 /// Says what a call asks of memory, if it is one of those tools'.
 pub fn operation_of(shared: &Shared, request: &CallRequest) -> Option<Operation> {
-    let tool = match &request.call.target {
-        Target::Tool { name, .. } => request.program.tools.get(name)?,
-        Target::Task => shared.catalog.registry.tools.get(&request.call.src)?,
-        _ => return None,
-    };
+    let tool = request.tool(&shared.catalog.registry)?;
     if let Binding::Memory(operation) = tool.binding { Some(operation) } else { None }
 }
 

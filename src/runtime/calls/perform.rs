@@ -57,7 +57,8 @@ pub async fn perform(
 /// Makes the call within its timeout. A panic becomes its failure.
 async fn attempt(shared: &Shared, run: &Path, request: &CallRequest, script: Option<&Script>) -> (CallResult, Usage) {
     let call = &request.call;
-    let guarded = AssertUnwindSafe(pin!(ask(shared, run, request, script)))
+    let asked = pin!(ask(shared, run, request, script));
+    let guarded = AssertUnwindSafe(asked)
         .catch_unwind()
         .map(|made| made.unwrap_or_else(|panic| (panicked(call, panic_message(&*panic)).into(), Usage::default())));
     let (result, usage) = match timeout_of(request) {

@@ -13,7 +13,6 @@ use crate::machine::definition::program::{Binding, Tool};
 use crate::machine::definition::source::Source;
 use crate::machine::state::path::Path;
 use crate::machine::state::snapshot::Phase;
-use crate::machine::step::jobs::call::Target;
 use crate::machine::step::jobs::job::timed_out;
 use crate::runtime::error::TreeError;
 use crate::runtime::host::CallRequest;
@@ -38,14 +37,9 @@ pub enum Unreported {
 }
 
 /// Gives the queue of a call that is a worker's to make.
-pub fn queue_of(shared: &Shared, CallRequest { call, program, .. }: &CallRequest) -> Option<Arc<Queue>> {
-    let tool = match &call.target {
-        // The script has its reply.
-        _ if call.cue.is_some() => return None,
-        Target::Tool { name, .. } => program.tools.get(name)?,
-        Target::Task => shared.catalog.registry.tools.get(&call.src)?,
-        _ => return None,
-    };
+pub fn queue_of(shared: &Shared, request @ CallRequest { call, .. }: &CallRequest) -> Option<Arc<Queue>> {
+    // With a cue, the script has its reply.
+    let tool = request.tool(&shared.catalog.registry).filter(|_| call.cue.is_none())?;
     let Binding::Worker(group) = &tool.binding else { return None };
     Some(shared.workers.queues.of_tool(group, &call.src, tool))
 }

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tokio::sync::broadcast::error::RecvError;
-
 use crate::machine::state::path::Path;
 use crate::machine::state::protocol::BuiltIn;
 use crate::machine::step::jobs::call::Target;
@@ -64,14 +62,11 @@ pub async fn while_passing_on<T>(
         return call.await;
     }
     let (signal, call_id) = (shared.signals.follow(run.uid()), request.call.id());
-    let mut live = signal.deltas();
+    let live = signal.deltas();
     let pass_on = async {
         loop {
-            let deltas = match live.recv().await {
-                Ok(delta) => std::iter::once(delta).chain(std::iter::from_fn(|| live.try_recv().ok())).collect(),
-                Err(RecvError::Lagged(_)) => shared.signals.drafts(run.uid()),
-                Err(RecvError::Closed) => Vec::new(),
-            };
+            let taken = live.next().await;
+            let deltas = if taken.has_gap { shared.signals.drafts(run.uid()) } else { taken.items.into() };
             let is_own = |delta: &Delta| delta.draft.run == *run && delta.draft.call_id == call_id;
             let own: Vec<_> = deltas.into_iter().filter(is_own).collect();
             if !own.is_empty() {

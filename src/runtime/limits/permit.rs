@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::limiter::{Limiter, QUEUE_PREFIX, unique_number};
 use super::rules::{Claim, Notice, Request, Used};
 use crate::error::Error;
+use crate::journal::codec;
 use crate::machine::data::duration::Millis;
 use crate::machine::data::failure::Failure;
 use crate::machine::data::quota::{Priority, Quota};
@@ -51,7 +52,7 @@ impl KeyedLimit {
 
     fn with_key(subject: &Str, quota: Quota, key: Option<Str>) -> Self {
         let identity = serde_json::json!([quota.slots.is_some(), subject, key]).to_string();
-        let queue = format!("{QUEUE_PREFIX}{}", &blake3::hash(identity.as_bytes()).to_hex()[..32]).into();
+        let queue = format!("{QUEUE_PREFIX}{}", codec::hex_hash(identity, 32)).into();
         Self { queue, subject: subject.clone(), key, quota }
     }
 

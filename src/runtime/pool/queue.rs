@@ -48,7 +48,7 @@ pub fn schemas_of(tool: &Tool) -> Schemas {
 
 impl Queue {
     fn new(demand: Demand) -> Self {
-        Self { name: format!("{QUEUE_PREFIX}{}", &blake3::hash(&codec::plain(&demand)).to_hex()[..32]).into(), demand }
+        Self { name: format!("{QUEUE_PREFIX}{}", codec::hex_hash(codec::plain(&demand), 32)).into(), demand }
     }
 
     /// Says what its calls wait for.

@@ -38,7 +38,7 @@ async fn ask_for_slot(tree: &Arc<Tree>, run: &LoadedRun, input: &Value) -> Resul
     };
     // The run gives its slot back once its end is durable, and that must not take the new one away.
     if run.has_ended() {
-        tree.barrier().await.map_err(|_| Error::Unavailable("the store did not take the last step".to_owned()))?;
+        tree.flush_steps().await?;
     }
     match tree.shared.applicant(&run.path, around.rules.priority).ask_for_run(&limit).await {
         Ok(queued) => Ok(queued.map_or(Slot::Granted, |queued| Slot::Queued(Box::new(queued)))),

@@ -28,7 +28,7 @@ pub async fn cancel(runner: &mut Runner, reason: Error) -> Result<Answer, Error>
     if !matches!(reason, Error::Damaged(_)) {
         return Err(reason);
     }
-    tree.barrier().await.map_err(|_| Error::Unavailable("the store did not take the last step".to_owned()))?;
+    tree.flush_steps().await?;
     let remains = remains::read(&tree.shared.journal, &path).await?;
     let Remains { head, writer, inbox, children, parent } = remains.ok_or(reason)?;
     match head.ended.map(|ended| ended.how) {

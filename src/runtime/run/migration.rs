@@ -58,7 +58,7 @@ pub async fn migrate(runner: &mut Runner) -> Result<(), Error> {
 /// Moves a waiting or paused run to an agent of a stored manifest.
 pub async fn upgrade(runner: &mut Runner, agent: AgentRef, renames: Renames) -> Result<Answer, Error> {
     let tree = runner.tree.clone();
-    tree.barrier().await.map_err(|_| Error::Unavailable("the store did not take the last step".to_owned()))?;
+    tree.flush_steps().await?;
     let (around, run) = (Surroundings::of(&tree)?, runner.existing()?);
     let is_paused = tree.read(|state| state.is_paused(&run.path));
     let new = around.runnable(&agent).await?;

@@ -144,7 +144,7 @@ async fn plan(tree: &std::sync::Arc<Tree>, run: &LoadedRun, target: Option<Agent
     let definition = target.as_ref().map_or(&run.definition, |(_, definition)| definition);
     let env = Env { definition, ..run.env(around) };
 
-    tree.barrier().await.map_err(|_| Error::Unavailable("the store did not take the last step".to_owned()))?;
+    tree.flush_steps().await?;
     let resumer =
         Resumer { journal: &tree.shared.journal, path: &run.path, agent: env.agent(), is_moving: target.is_some() };
     let mut point = resumer.find(&run.snapshot, run.last_step()).await?;

@@ -211,6 +211,11 @@ impl Tree {
         self.receive(receiver).await
     }
 
+    /// As [`Self::barrier`], for a run that is about to read its own steps from the store.
+    pub async fn flush_steps(self: &Arc<Self>) -> Result<(), Error> {
+        self.barrier().await.map_err(|_| Error::Unavailable("the store did not take the last step".to_owned()))
+    }
+
     /// Waits for something that the tree sends, or for the reason why it never will.
     pub async fn receive<T>(&self, receiver: oneshot::Receiver<T>) -> Result<T, TreeError> {
         let reason = |state: &TreeState| state.abort_reason().cloned().unwrap_or_else(|| Error::shut_down().into());

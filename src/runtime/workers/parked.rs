@@ -9,8 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::time::timeout;
 
 use crate::error::Error;
-use crate::journal::queues::{self, Waiter};
-use crate::journal::{codec, upkeep};
+use crate::journal::{codec, queues, upkeep};
 use crate::machine::data::value::Str;
 use crate::runtime::command::{Answer, Command, Request};
 use crate::runtime::engine::Engine;
@@ -29,9 +28,7 @@ pub async fn unpark(engine: &Arc<Engine>, ParkedCall { run, job, entry }: &Parke
     match routing::submit(engine, Request::new(run.clone(), command)).await {
         // Its run is gone, and so cannot take it out of the queue.
         Err(Error::NotFound(_)) => {
-            let waiter =
-                Waiter { entry: entry.clone(), run: run.clone(), job: *job, rank: 0, demand: Default::default() };
-            queues::discard(&engine.journal, &waiter).await?;
+            queues::discard(&engine.journal, entry).await?;
             Ok(false)
         }
         answer => Ok(answer? == Answer::Applied),
