@@ -1,6 +1,7 @@
 //! What must be true once the faults have stopped.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -8,7 +9,7 @@ use futures::TryStreamExt;
 use super::clients::{Client, Clients, send_where_accepted};
 use super::world::World;
 use crate::machine::state::path::Path;
-use crate::{Coordinator, Filter, Follow, Run, RunView, Status};
+use crate::{Coordinator, Filter, Follow, Run, RunView, Status, fsck};
 
 /// Answers, resumes and retries a run until it has ended well.
 pub async fn finish(world: &World, coordinator: &Coordinator, run: &Run) {
@@ -113,10 +114,23 @@ pub fn check_keys(world: &World) {
     }
 }
 
+/// Checks that every record can be read, and that the lists by status are true.
+pub async fn check_records(world: &World, coordinator: &Coordinator) {
+    let report = fsck(Arc::new(world.disk.clone())).await.unwrap();
+    assert!(report.is_sound(), "{report:#?}");
+    let list = async |filter: Filter| coordinator.list(filter.all().limit(10_000)).await.unwrap().items;
+    let all = list(Filter::default()).await;
+    for status in [Status::Running, Status::Waiting, Status::Paused, Status::Done, Status::Failed, Status::Cancelled] {
+        let listed = BTreeSet::from_iter(list(Filter::default().status(status)).await.into_iter().map(|run| run.id));
+        let expected = BTreeSet::from_iter(all.iter().filter(|run| run.status == status).map(|run| run.id.clone()));
+        assert_eq!(listed, expected, "the runs that are {status:?}");
+    }
+}
+
 /// Lists the entries of the indexes that only runs which have not ended are in.
 pub async fn unfinished_work(world: &World) -> Vec<String> {
     let mut entries = Vec::new();
-    for index in ["a/", "d/", "g/q/", "h/", "m/", "q/", "t/", "w/"] {
+    for index in ["a/", "d/", "g/q/", "h/", "m/", "q/", "t/", "w/", "x/asking/", "x/idle/", "y/"] {
         entries.extend(world.journal().keys(index.to_owned()).await.unwrap());
     }
     entries

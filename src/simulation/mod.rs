@@ -147,6 +147,9 @@ impl Simulation {
         }
         checks::check_runs(world, &coordinator, &self.clients).await;
         checks::check_keys(world);
+        if is_patient {
+            checks::check_records(world, &coordinator).await;
+        }
         // If the clock was set back, some runs have ended in the future, and are too young to prune.
         sleep(Duration::from_millis((self.latest - self.now()).max(0).unsigned_abs())).await;
         checks::check_store(world, &coordinator).await;
