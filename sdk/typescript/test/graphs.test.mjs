@@ -291,6 +291,22 @@ describe("graphs", { concurrency: 3 }, () => {
     assert.deepEqual(await outcome("plain", (state) => ({ ...state, total: 1 })), { ...input, total: 1 });
   });
 
+  it("refuse a whole list where only its new items belong", async (t) => {
+    const app = new App("test");
+    let body;
+    const state = z.object({ notes: texts, turns: z.array(z.object({ n: z.number() })) });
+    const reducers = { notes: "append", turns: "append" };
+    app.graph("g", { state, reducers }).node("n", {}, (state) => body(state));
+    const dormouse = await started(t, app);
+    const outcome = (fn) => ((body = fn), outputOf(dormouse, "g", { notes: ["a"], turns: [{ n: 1 }] }));
+    const spread = ({ turns }) => ({ turns: [...turns, { n: 2 }] });
+    const pushed = ({ notes }) => (notes.push("b"), { notes });
+    await assert.rejects(outcome(spread), /returned all of `turns`/);
+    await assert.rejects(outcome(pushed), /returned all of `notes`/);
+    const again = await outcome(() => ({ notes: ["a"], turns: [{ n: 1 }] }));
+    assert.deepEqual(again, { notes: ["a", "a"], turns: [{ n: 1 }, { n: 1 }] });
+  });
+
   it("are refused before any run if they are put together wrongly", async (t) => {
     const state = z.object({ a: z.string(), list: texts });
     const nothing = () => {};

@@ -18,6 +18,8 @@ export async function runNode(
   const adding = state.names.filter((field) => ["append", "sum"].includes(state.reducer(field)));
   const marked = adding.length > 0 ? { ...given, [WHOLE_STATE]: true } : { ...given };
   const before = JSON.stringify(marked);
+  const lists = adding.filter((field) => Array.isArray(given[field]));
+  const held = new Map(lists.map((field) => [field, [...(given[field] as unknown[])]]));
   const returned = await run(marked);
   const { route, update } =
     returned instanceof Goto ? (returned as Goto<string, unknown>) : { route: undefined, update: returned };
@@ -34,6 +36,9 @@ export async function runNode(
     throw refuse(`returned the whole state, which would add \`${doubled}\` to itself: return only what is new`);
   }
   for (const [field, value] of Object.entries(update)) {
+    if (isWholeList(value, held.get(field) ?? [], given[field])) {
+      throw refuse(`returned all of \`${field}\`, which would add it to itself: return only the new items`);
+    }
     if (value === undefined && given[field] !== undefined && state.reducer(field) === "last") {
       throw refuse(
         `returned \`undefined\` for \`${field}\`: leave it out to keep its value, or make it nullable and return null`,
@@ -41,4 +46,11 @@ export async function runNode(
     }
   }
   return { route, update };
+}
+
+/** Equal numbers or texts may well be new items, so only the same list, or the same objects, tell of the mistake. */
+function isWholeList(value: unknown, held: unknown[], given: unknown): boolean {
+  if (held.length === 0 || !Array.isArray(value)) return false;
+  const hasIdentity = value === given || held.some((item) => typeof item === "object" && item !== null);
+  return hasIdentity && held.every((item, position) => item === value[position]);
 }
