@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 /// A field whose name ends with `?` may be left out.
 const EVENTS: &[(&str, &[&str], &str)] = &[
     ("run.started", &[], "The run has started."),
+    ("run.queued", &["reason"], "It, or one of its calls, waits for its turn."),
     ("run.waiting", &["state"], "It has no work under way, and waits for an event or a timer."),
     ("run.completed", &["output"], "It is done."),
     ("run.failed", &["error"], "It has failed. More events follow if it is retried."),

@@ -129,6 +129,8 @@ async fn the_built_in_events_are_as_the_docs_and_the_api_describe_them() {
         closed["additionalProperties"] = Value::Bool(false);
         schema["oneOf"].as_array_mut().unwrap().push(closed);
     }
+    let rows = page.lines().skip_while(|line| !line.starts_with("| `run.started`"));
+    assert_eq!(rows.take_while(|line| line.starts_with('|')).count(), schema["oneOf"].as_array().unwrap().len());
     schema["components"] = components;
     let (validator, mut seen) = (jsonschema::validator_for(&schema).unwrap(), std::collections::BTreeSet::new());
     let telling = ["support-chat", "corrective-retrieval", "article", "teams"];
