@@ -68,12 +68,8 @@ fn inspect(location: &Location, watermark: Watermark) -> Result<Option<Remains>,
         return Ok(None);
     }
     let table = location.format.salvage(location.path())?;
-    let mut audit = Audit::default();
-    for (key, stored) in &table.0 {
-        audit.add(key, stored);
-    }
     // Without a watermark, an earlier state of the store would pass too.
-    let is_complete = watermark.batches > 0 && audit.problem(watermark.batches).is_none();
+    let is_complete = watermark.batches > 0 && Audit::of(&table).problem(watermark.batches).is_none();
     Ok(Some(Remains { table, problems, is_complete }))
 }
 

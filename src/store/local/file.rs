@@ -31,11 +31,7 @@ pub(super) struct JsonFormat;
 impl Format for JsonFormat {
     fn verify(&self, folder: &Path, watermark: Watermark) -> Result<Vec<String>, Fault> {
         let Contents { table, mut problems, .. } = Contents::read(folder)?;
-        let mut audit = Audit::default();
-        for (key, stored) in &table.0 {
-            audit.add(key, stored);
-        }
-        problems.extend(audit.problem(watermark.batches));
+        problems.extend(Audit::of(&table).problem(watermark.batches));
         Ok(problems)
     }
 

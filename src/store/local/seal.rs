@@ -6,6 +6,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::store::memory::Table;
 use crate::store::{Write, checksum, keys};
 
 pub(super) const SEAL_KEY: &str = "!seal";
@@ -52,6 +53,14 @@ pub(super) struct Audit {
 }
 
 impl Audit {
+    pub fn of(table: &Table) -> Self {
+        let mut audit = Self::default();
+        for (key, stored) in &table.0 {
+            audit.add(key, stored);
+        }
+        audit
+    }
+
     pub fn add(&mut self, key: &[u8], stored: &[u8]) {
         if key == SEAL_KEY.as_bytes() {
             self.stored = Some(stored.to_vec());

@@ -7,6 +7,8 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 
 use parking_lot::{Mutex, RwLock};
@@ -22,6 +24,8 @@ use crate::store::{Entries, Scan, Write, keys};
 
 /// A checkpoint starts once this much is logged. Commits wait if the last one has not ended by then.
 const CHECKPOINT_BYTES: u64 = 4 << 20;
+/// One also starts once scans have stepped over this many deletions, as they do when a queue is read from its head.
+const CHECKPOINT_SKIPS: u64 = 200_000;
 
 pub(super) struct Sled {
     layers: Arc<Layers>,
@@ -32,6 +36,8 @@ struct Layers {
     folder: PathBuf,
     recent: RwLock<Recent>,
     tree: Tree,
+    /// How many deletions scans have stepped over since the last checkpoint began.
+    skips: AtomicU64,
 }
 
 struct Recent {
@@ -52,7 +58,7 @@ impl Sled {
         let tree = Tree::open(folder)?;
         let Replay { changes, bytes, .. } = Replay::read(folder)?;
         let recent = RwLock::new(Recent { latest: changes, moving: Arc::default() });
-        let layers = Arc::new(Layers { folder: folder.into(), recent, tree });
+        let layers = Arc::new(Layers { folder: folder.into(), recent, tree, skips: AtomicU64::new(0) });
         Ok(Self { layers, logger: Mutex::new(Logger { wal: None, bytes, checkpoint: None }) })
     }
 }
@@ -66,6 +72,7 @@ impl Logger {
         }
         self.wal = None;
         self.bytes = 0;
+        layers.skips.store(0, Relaxed);
         let mut recent = layers.recent.write();
         let moving = Arc::new(std::mem::take(&mut recent.latest));
         recent.moving = moving.clone();
@@ -116,9 +123,11 @@ impl Engine for Sled {
             tree.range(&range, scan.reverse).map(|entry| entry.map(|(key, value)| (Cow::Owned(key), Some(value))));
         let mut entries = Vec::new();
         for entry in overlay(overlay(latest, moving, scan.reverse), stored, scan.reverse) {
-            if let (key, Some(value)) = entry?
-                && !scan.hides(&key)
-            {
+            let (key, Some(value)) = entry? else {
+                self.layers.skips.fetch_add(1, Relaxed);
+                continue;
+            };
+            if !scan.hides(&key) {
                 let value = tree.load(&key, value)?;
                 entries.push((keys::text(key)?, value));
                 if entries.len() == scan.limit {
@@ -141,7 +150,8 @@ impl Engine for Sled {
         // Version 0.1 knows nothing of the log, and must find the format in sled to refuse the store.
         let changes_format = recent.latest.get(keys::FORMAT.as_bytes()).is_some();
         drop(recent);
-        if changes_format || logger.bytes >= CHECKPOINT_BYTES {
+        let slows_scans = logger.checkpoint.is_none() && self.layers.skips.load(Relaxed) >= CHECKPOINT_SKIPS;
+        if changes_format || slows_scans || logger.bytes >= CHECKPOINT_BYTES {
             logger.start_checkpoint(&self.layers)?;
         }
         if changes_format {
@@ -181,4 +191,24 @@ fn overlay<'a>(
         }
         if order.is_gt() { lower.next() } else { upper.next() }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scans_do_not_step_over_the_same_deletions_for_ever() {
+        let folder = tempfile::tempdir().unwrap();
+        let sled = Sled::open(folder.path()).unwrap();
+        let keys = || (0..1000).map(|number| format!("queue/{number}"));
+        sled.write(keys().map(Write::Delete).collect()).unwrap();
+        for _ in 0..CHECKPOINT_SKIPS / 1000 {
+            assert_eq!(sled.scan(Scan::new("queue/", 1)).unwrap(), []);
+        }
+        sled.write(vec![Write::Put("other".into(), vec![1])]).unwrap();
+        sled.logger.lock().finish_checkpoint().unwrap();
+        assert_eq!(sled.scan(Scan::new("", 9)).unwrap(), [("other".to_owned(), vec![1])]);
+        assert_eq!(sled.layers.skips.load(Relaxed), 0);
+    }
 }
