@@ -323,6 +323,12 @@ impl JsonSchema for Data {
 
 /// Says why `message` is not a message, if it is not.
 pub(crate) fn check(message: &Value) -> Result<(), String> {
+    // Most of a chat's history is plain text, and all of it is checked at each turn. Decoding would copy it.
+    if message.field("content").as_text().is_some()
+        && matches!(message.field("role").as_str(), Some("system" | "user" | "assistant"))
+    {
+        return Ok(());
+    }
     message.decode::<Message>().map(drop).map_err(|why| match message.field("role").as_str() {
         Some(role @ ("system" | "user" | "assistant" | "tool")) => {
             let why = why.to_string().replace("unknown variant", "it cannot hold the type");

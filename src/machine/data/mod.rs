@@ -9,6 +9,7 @@ pub mod labels;
 pub mod limits;
 mod map;
 pub mod message;
+pub mod names;
 pub mod quota;
 pub mod schema;
 pub mod unknown;

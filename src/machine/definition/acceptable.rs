@@ -20,12 +20,7 @@ pub struct Acceptable {
 
 /// Lists the events that the active states have transitions for, the deepest state's first.
 pub fn in_chart(chart: &Chart, run: &Snapshot) -> Vec<Acceptable> {
-    let states = run
-        .state
-        .iter()
-        .filter_map(|path| chart.find(path))
-        .flat_map(|atomic| chart.lineage(atomic))
-        .map(|id| &chart.states[id]);
+    let states = chart.lineages(&run.state).map(|id| &chart.states[id]);
     let handled = states.flat_map(|state| state.on.iter().map(move |(kind, transitions)| (state, kind, transitions)));
     handled
         .map(|(state, kind, transitions)| Acceptable {
@@ -51,13 +46,8 @@ pub fn distinct(all: Vec<Acceptable>) -> Vec<Acceptable> {
 /// Tests whether an active state or a waiting node has a transition for this type, whatever its guard says.
 pub fn has_handler(agent: &Agent, run: &Snapshot, kind: &str) -> bool {
     match &agent.body {
-        Body::Chart(chart) => {
-            let mut active = run.state.iter().filter_map(|path| chart.find(path)).flat_map(|id| chart.lineage(id));
-            active.any(|id| chart.states[id].handlers(kind).next().is_some())
-        }
-        Body::Graph(graph) => {
-            graph.waiting(run).any(|id| graph.nodes[id].on.contains_key(kind) || graph.nodes[id].on.contains_key("*"))
-        }
+        Body::Chart(chart) => chart.lineages(&run.state).any(|id| chart.states[id].handlers(kind).next().is_some()),
+        Body::Graph(graph) => graph.waiting(run).any(|id| graph.nodes[id].has_edge(kind)),
         Body::ToolLoop | Body::Approval => false,
     }
 }

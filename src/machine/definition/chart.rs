@@ -6,6 +6,7 @@ use super::action::{Action, Ending, Guard, Site};
 use super::expression::{Expr, Place};
 pub use super::state_set::StateId;
 use super::state_set::StateSet;
+use crate::machine::data::names::is_under;
 use crate::machine::data::value::{Map, Str, Value};
 
 pub const ROOT: StateId = 0;
@@ -117,7 +118,7 @@ pub fn is_wildcard(key: &str) -> bool {
 /// Tests whether a key of a state's `on` takes events of this type. `order.*` takes `order` and all that is below it.
 pub fn key_takes(key: &str, kind: &str) -> bool {
     match key.strip_suffix(".*") {
-        Some(prefix) => kind.strip_prefix(prefix).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')),
+        Some(prefix) => is_under(kind, prefix),
         None => key == kind || key == "*",
     }
 }
@@ -135,6 +136,11 @@ impl Chart {
     /// The state itself, then its parent, and so on up to the root.
     pub fn lineage(&self, state: StateId) -> impl Iterator<Item = StateId> {
         std::iter::successors(Some(state), |&id| self.states[id].parent)
+    }
+
+    /// Gives the lineage of each of these states, one after the other.
+    pub fn lineages(&self, paths: &[Str]) -> impl Iterator<Item = StateId> {
+        paths.iter().filter_map(|path| self.find(path)).flat_map(|state| self.lineage(state))
     }
 
     pub fn is_inside(&self, state: StateId, ancestor: StateId) -> bool {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::machine::data::duration;
 use crate::machine::data::duration::Millis;
 use crate::machine::data::failure::{Failure, code};
+use crate::machine::data::names::is_under;
 use crate::machine::data::unknown;
 use crate::machine::data::value::{Str, Value};
 
@@ -171,9 +172,7 @@ impl Expr {
 
     /// Tests whether it is known to read `root`, or a path under it.
     pub fn mentions(&self, root: &str) -> bool {
-        let is_under =
-            |path: &Str| path.strip_prefix(root).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-        self.reads().unwrap_or_default().iter().any(is_under)
+        self.reads().unwrap_or_default().iter().any(|path| is_under(path, root))
     }
 
     pub fn duration(&self, scope: &Scope<'_>) -> Result<Millis, Failure> {

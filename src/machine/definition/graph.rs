@@ -53,6 +53,11 @@ impl Node {
         self.on.values().chain(self.after.iter().map(|(_, targets)| targets)).flatten().copied()
     }
 
+    /// Tests whether an event of this type leads anywhere from it.
+    pub fn has_edge(&self, kind: &str) -> bool {
+        self.on.contains_key(kind) || self.on.contains_key("*")
+    }
+
     /// Whether the node finishes at once, with no call and no wait.
     pub fn is_instant(&self) -> bool {
         self.invoke.is_none() && !self.wait

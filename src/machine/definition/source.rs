@@ -1,9 +1,9 @@
 //! What the `src` of an invocation names.
 
-use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use super::agent::{Agent, Body, Request, Signature};
+use super::check::family;
 use super::expression::Expr;
 use super::program::{Binding, Program, Tool};
 use super::registry::{Definition, Registry};
@@ -122,20 +122,5 @@ impl Agent {
 
 /// Tests whether an agent, or any that it can start, has an `undo`.
 pub fn has_undo(root: &Definition, registry: &Registry) -> bool {
-    let (mut open, mut seen) = (vec![root.clone()], HashSet::from([Arc::as_ptr(&root.agent)]));
-    while let Some(definition) = open.pop() {
-        let agent = &definition.agent;
-        if agent.invokes.iter().any(|invoke| invoke.undo.is_some()) {
-            return true;
-        }
-        let tools = agent.requests.values().flat_map(|request| &request.tools);
-        for src in agent.invokes.iter().map(|invoke| &invoke.src).chain(tools) {
-            if let Some(Source::Agent(program, agent)) = Source::find(src, &definition, registry)
-                && seen.insert(Arc::as_ptr(agent))
-            {
-                open.push(Definition { program: program.clone(), agent: agent.clone() });
-            }
-        }
-    }
-    false
+    family(root, registry).iter().flat_map(|member| &member.agent.invokes).any(|invoke| invoke.undo.is_some())
 }

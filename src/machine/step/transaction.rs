@@ -184,6 +184,12 @@ impl<'a> StepTransaction<'a> {
         std::mem::take(&mut self.out)
     }
 
+    /// Moves a built-in agent, which has one state at a time.
+    pub fn enter(&mut self, state: &str) {
+        self.out.entered.push(state.into());
+        self.change(Change::State(vec![state.into()]));
+    }
+
     pub fn next_id(&mut self) -> Id {
         self.counters.id += 1;
         self.counters.id

@@ -9,7 +9,7 @@ use crate::machine::data::value::{Map, Value};
 use crate::machine::definition::acceptable::Acceptable;
 use crate::machine::definition::action::Ending;
 use crate::machine::definition::expression::Scope;
-use crate::machine::definition::graph::{FAIL, Graph, Node, NodeId, OK};
+use crate::machine::definition::graph::{FAIL, Graph, NodeId, OK};
 use crate::machine::state::change::Change;
 use crate::machine::state::protocol::{event, type_of};
 use crate::machine::state::snapshot::{NodeResult, Owner, Snapshot};
@@ -174,8 +174,8 @@ impl Machine for Graph {
 
     /// One answer answers one question: the first node that waits for it.
     fn offer(&self, tx: &mut StepTransaction<'_>, event: &Value) -> Fallible<bool> {
-        let takes = |node: &Node| node.on.contains_key(type_of(event)) || node.on.contains_key("*");
-        let Some(node) = self.waiting(tx.run()).find(|&node| takes(&self.nodes[node])) else { return Ok(false) };
+        let takes = |&node: &NodeId| self.nodes[node].has_edge(type_of(event));
+        let Some(node) = self.waiting(tx.run()).find(takes) else { return Ok(false) };
         succeed(self, tx, node, type_of(event), None, Some(event))?;
         Ok(true)
     }

@@ -53,13 +53,8 @@ pub fn set_deadline(tx: &mut StepTransaction<'_>) {
 }
 
 fn stop_waiting(tx: &mut StepTransaction<'_>, state: &str) {
-    enter(tx, state);
+    tx.enter(state);
     set_deadline(tx);
-}
-
-fn enter(tx: &mut StepTransaction<'_>, state: &str) {
-    tx.out.entered.push(state.into());
-    tx.change(Change::State(vec![state.into()]));
 }
 
 fn is_waiting(run: &Snapshot) -> bool {
@@ -68,7 +63,7 @@ fn is_waiting(run: &Snapshot) -> bool {
 
 impl Machine for Approval {
     fn start(&self, tx: &mut StepTransaction<'_>) -> Fallible {
-        enter(tx, WAITING);
+        tx.enter(WAITING);
         set_deadline(tx);
         let held = &tx.run().origin.input;
         let note = event("approval.requested").with("callId", tx.env.id.clone());
@@ -103,7 +98,7 @@ impl Machine for Approval {
     }
 
     fn deadline(&self, tx: &mut StepTransaction<'_>, _: &str, _: usize) -> Fallible {
-        enter(tx, "rejected");
+        tx.enter("rejected");
         let why = format!("nobody approved `{}` in time", tx.run().origin.input.field("tool").to_text());
         tx.end(Outcome::Failed(Failure::new(code::REJECTED, why).with("expired", true)), true);
         Ok(())

@@ -3,6 +3,7 @@
 use super::{bind, chat, model_reply, tool_loop, undo};
 use crate::machine::data::duration::Millis;
 use crate::machine::data::failure::{Failure, code};
+use crate::machine::data::names::without_index;
 use crate::machine::data::value::{Map, Str, Value};
 use crate::machine::data::{schema, unknown};
 use crate::machine::definition::action::Site;
@@ -141,9 +142,8 @@ fn script_key(tx: &StepTransaction<'_>, job: &Job) -> Option<Str> {
     if job.progress.is_summarizing() {
         return Some(job.call_name()).filter(|key| replies.contains_key(key));
     }
-    let invocation = job.name.strip_suffix(']').and_then(|name| name.rsplit_once('[')).map(|(name, _)| name);
-    let mut keys = [&*job.name].into_iter().chain(invocation).chain([&*job.src]);
-    keys.find_map(|key| replies.get_key_value(key)).map(|(key, _)| key.clone())
+    let known = |key: &str| replies.get_key_value(key).map(|(key, _)| key.clone());
+    known(&job.name).or_else(|| known(without_index(&job.name))).or_else(|| known(&job.src))
 }
 
 /// Starts a job's next try.

@@ -5,10 +5,10 @@ use super::model_turns::{tool_message, tool_result};
 use super::tool_loop_state::{ContentResult, LoopContext, LoopEnd, LoopInput, Report, Update};
 use super::{chat, job, model_reply};
 use crate::machine::data::failure::{Failure, code};
+use crate::machine::data::names::is_under;
 use crate::machine::data::value::{Str, Value};
 use crate::machine::definition::agent::Request;
 use crate::machine::definition::source::Source;
-use crate::machine::state::change::Change;
 use crate::machine::state::chat::Compaction;
 use crate::machine::state::prompt::{Answer, AnswerCall, ToolKind};
 use crate::machine::state::protocol::{BuiltIn, event};
@@ -67,11 +67,6 @@ pub fn result_for_caller(tx: &StepTransaction<'_>, job: &Job, output: Value, con
     bounded("the output", ContentResult(content.into()).into_value())
 }
 
-fn enter(tx: &mut StepTransaction<'_>, state: &str) {
-    tx.out.entered.push(state.into());
-    tx.change(Change::State(vec![state.into()]));
-}
-
 fn ask_model(tx: &mut StepTransaction<'_>) -> Fallible {
     let LoopInput { src, name, .. } = LoopInput::of(tx.run());
     let max_turns = match tx.env.source(&src) {
@@ -84,7 +79,7 @@ fn ask_model(tx: &mut StepTransaction<'_>) -> Fallible {
         finish(tx, LoopEnd::Failed(too_many_turns(&name, max_turns)));
         return Ok(());
     }
-    enter(tx, "asking");
+    tx.enter("asking");
     let id = tx.next_id();
     let (input, scope, at) = (Value::Null, Value::Null, tx.env.now);
     let mut progress = Progress::default();
@@ -136,7 +131,7 @@ pub fn take_calls(
     }
     tx.change(Update::OpenTurn(turn).into());
     tx.change(Update::ClearResults.into());
-    enter(tx, "calling");
+    tx.enter("calling");
     let earlier_calls = LoopContext::of(tx.run()).tool_calls;
     tx.change(Update::ToolCalls(earlier_calls + calls.len() as u64).into());
     for (position, call) in calls.into_iter().enumerate() {
@@ -155,9 +150,7 @@ pub fn take_calls(
 pub fn is_offered(request: &ModelRequest, tool: &str) -> bool {
     request.prompt.offers.iter().any(|offer| match offer.kind {
         ToolKind::Tool => offer.name == tool,
-        ToolKind::McpServer => {
-            tool.strip_prefix(&*offer.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        }
+        ToolKind::McpServer => is_under(tool, &offer.name),
         ToolKind::Event => false,
     })
 }

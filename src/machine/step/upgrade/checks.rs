@@ -126,9 +126,7 @@ fn kept_events(run: &Snapshot) -> Vec<Value> {
 pub fn check_handlers(old: Option<&Agent>, new: &Agent, run: &Snapshot) -> Result<Vec<String>, String> {
     let takes = |agent: &Agent, kind: &str| match &agent.body {
         Body::Chart(chart) => chart.states.iter().any(|state| state.handlers(kind).next().is_some()),
-        Body::Graph(graph) => {
-            graph.nodes.values().any(|node| node.wait && (node.on.contains_key(kind) || node.on.contains_key("*")))
-        }
+        Body::Graph(graph) => graph.nodes.values().any(|node| node.wait && node.has_edge(kind)),
         Body::ToolLoop | Body::Approval => false,
     };
     let (events, mut notes) = (kept_events(run), Vec::new());

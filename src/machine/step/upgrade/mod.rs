@@ -162,10 +162,7 @@ pub fn record_names(tx: &mut StepTransaction<'_>) {
 /// Lists the active states with their ancestors, or the active nodes that have begun.
 fn begun(agent: &Agent, run: &Snapshot) -> Vec<Str> {
     match &agent.body {
-        Body::Chart(chart) => {
-            let active = run.state.iter().filter_map(|path| chart.find(path)).flat_map(|state| chart.lineage(state));
-            active.map(|state| chart.states[state].path.clone()).collect()
-        }
+        Body::Chart(chart) => chart.lineages(&run.state).map(|state| chart.states[state].path.clone()).collect(),
         Body::Graph(graph) => graph.runnable(run).into_iter().map(|node| graph.name(node).clone()).collect(),
         Body::ToolLoop | Body::Approval => Vec::new(),
     }

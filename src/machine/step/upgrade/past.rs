@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::machine::data::duration::Millis;
+use crate::machine::data::names::{is_under, without_index};
 use crate::machine::data::value::{Str, Value};
 use crate::machine::state::change::Change;
 use crate::machine::state::protocol::type_of;
@@ -95,14 +96,9 @@ impl Past {
     }
 }
 
-/// Gives the name of the invocation that an item, `name[index]`, belongs to.
-pub(super) fn without_index(name: &str) -> &str {
-    name.strip_suffix(']').and_then(|item| item.rsplit_once('[')).map_or(name, |(name, _)| name)
-}
-
 /// Tests whether `path` is the state `outer`, or lies inside it.
 pub(super) fn is_within(path: &str, outer: &str) -> bool {
-    outer.is_empty() || path.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    outer.is_empty() || is_under(path, outer)
 }
 
 /// Lists the paths and each dotted prefix of them, the root's included.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::matching::{Likeness, SAME_CONTENT, SAME_ID, SAME_PLACE, SAME_TARGETS, SAME_WORK, pair};
 use super::moves::{Move, Versions};
-use super::past::{Cause, is_within, without_index};
+use super::past::{Cause, is_within};
+use crate::machine::data::names::without_index;
 use crate::machine::data::value::{Str, Value};
 use crate::machine::definition::agent::{Body, Invoke};
 use crate::machine::definition::chart::key_takes;
