@@ -82,6 +82,8 @@ struct Follower {
     cursor: Cursor,
     /// Events of the step at the cursor that were given earlier.
     skip: usize,
+    /// The run's own steps from the cursor on, which have been read and wait for children's steps that come first.
+    ahead: VecDeque<Record>,
     ready: VecDeque<Frame>,
     known: HashMap<Path, Known>,
     listener: Listener,
@@ -123,6 +125,7 @@ pub fn follow(engine: Arc<Engine>, path: Path, options: Follow) -> BoxStream<'st
         brief,
         cursor,
         skip,
+        ahead: VecDeque::new(),
         ready: VecDeque::new(),
         known: HashMap::default(),
         listener,
@@ -176,6 +179,7 @@ impl Follower {
         }
         self.cursor = Cursor { own: self.cursor.own.max(first), logged: self.cursor.logged.max(logged) };
         self.skip = 0;
+        self.ahead.clear();
         self.known.clear();
         let event = json!({"type": "history.trimmed", "step": first});
         let frame = self.frame(&path, first, self.engine.now(), event).await?;
@@ -189,14 +193,15 @@ impl Follower {
         let mut blocks = Blocks::default();
         // The root's steps are read first, so that every child's step before them is in the log by the time that is read.
         let reads_journal = path.is_root() || !self.children;
-        let own =
-            if reads_journal { journal.records(&path, before.own, STEPS, &mut blocks).await? } else { Vec::new() };
-        let mut own = own.into_iter().map(|(record, _)| record);
+        if reads_journal && self.ahead.is_empty() {
+            let records = journal.records(&path, before.own, STEPS, &mut blocks).await?;
+            self.ahead.extend(records.into_iter().map(|(record, _)| record));
+        }
         let log = if self.children { journal.log(path.uid(), before.logged, STEPS).await? } else { Vec::new() };
         self.listener.receive();
         for entry in &log {
             while path.is_root() && self.cursor.own < entry.roots {
-                let Some(record) = own.next() else { return self.check_progress(before).await };
+                let Some(record) = self.ahead.pop_front() else { return self.check_progress(before).await };
                 self.add(&path, self.cursor.own, &record).await?;
             }
             if entry.run.is_within(&path) {
@@ -206,7 +211,7 @@ impl Follower {
         }
         // A full page of the log may be followed by children's steps that come before these.
         if log.len() < STEPS {
-            for record in own {
+            while let Some(record) = self.ahead.pop_front() {
                 self.add(&path, self.cursor.own, &record).await?;
             }
         }
