@@ -3,15 +3,19 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use regex::Regex;
 
 use super::follow::pages;
 use crate::support::{Sandbox, project_path};
 
+static BLOCK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?ms)^ *```.*?^ *```$").unwrap());
+static HEADING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?m)^#+ (.*)$").unwrap());
+static PUNCTUATION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[^\w -]").unwrap());
+
 fn without_blocks(page: &Path) -> String {
-    let block = Regex::new(r"(?ms)^ *```.*?^ *```$").unwrap();
-    block.replace_all(&fs::read_to_string(page).unwrap(), "").into_owned()
+    BLOCK.replace_all(&fs::read_to_string(page).unwrap(), "").into_owned()
 }
 
 /// The target of each link and image that stays inside the project.
@@ -23,11 +27,10 @@ fn links(page: &Path) -> Vec<String> {
 
 /// The anchor of each heading, as GitHub makes it: in lower case, without punctuation, and numbered when it repeats.
 fn anchors(page: &Path) -> Vec<String> {
-    let [heading, punctuation] = [r"(?m)^#+ (.*)$", r"[^\w -]"].map(|pattern| Regex::new(pattern).unwrap());
     let mut repeats = HashMap::new();
     let mut anchors = Vec::new();
-    for found in heading.captures_iter(&without_blocks(page)) {
-        let anchor = punctuation.replace_all(&found[1].to_lowercase(), "").replace(' ', "-");
+    for found in HEADING.captures_iter(&without_blocks(page)) {
+        let anchor = PUNCTUATION.replace_all(&found[1].to_lowercase(), "").replace(' ', "-");
         let earlier = repeats.entry(anchor.clone()).or_insert(0);
         anchors.push(if *earlier == 0 { anchor } else { format!("{anchor}-{earlier}") });
         *earlier += 1;
@@ -47,7 +50,8 @@ fn broken_links(page: &Path) -> Vec<String> {
 #[test]
 fn every_relative_link_and_anchor_resolves() {
     let mut broken = Vec::new();
-    for page in pages() {
+    let elsewhere = ["sdk/python/README.md", "sdk/typescript/README.md", "tests/formats/README.md"].map(project_path);
+    for page in pages().into_iter().chain(elsewhere) {
         broken.extend(broken_links(&page).iter().map(|link| format!("{}: {link}", page.display())));
     }
     assert!(broken.is_empty(), "{broken:#?}");
