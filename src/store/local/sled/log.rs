@@ -160,7 +160,9 @@ impl Log {
                 }
                 self.add(segment, &message);
                 at = message.body.end;
-                next = next.map(|next| next.min(at));
+                // What follows may be damaged too, with nothing whole after it.
+                let Some(whole) = next else { continue };
+                next = Some(whole.min(at));
             }
             let Some(next) = next else { return if at >= LAST_START { SEGMENT_BYTES } else { at as u64 } };
             self.damage.push(problem);
