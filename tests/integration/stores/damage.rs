@@ -203,6 +203,23 @@ fn a_damaged_record_is_named_and_affects_only_its_run() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn damaged_records_at_the_very_end_of_sled_cost_no_others() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(&url(SLED, folder.path())).await;
+    // Each takes a block, so every message of the checkpoint is hit.
+    let value = |key: u8| [&b"the value"[..], &[key; 3000]].concat();
+    let writes = (0..6).map(|key| Write::Put(key.to_string(), value(key)));
+    store.commit(vec![Commit::new("", writes.collect())]).await.unwrap();
+    store.close().await;
+    let mut files = read_files(folder.path());
+    flip_all(&mut files, "the value");
+    let folder = write_files(&files);
+    let salvaged = store::salvage(&url(SLED, folder.path())).await.unwrap();
+    assert!(salvaged.is_complete, "{salvaged:?}");
+    assert_eq!(Vec::from_iter(entries(&salvaged.store).await.into_values()), [DAMAGED; 6]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_store_that_has_lost_a_sector_gives_up_most_of_its_entries() {
     for kind in [SLED, REDB, FILE] {
         let folder = tempfile::tempdir().unwrap();
@@ -330,8 +347,13 @@ async fn a_log_may_end_in_a_torn_record_but_not_lack_an_acknowledged_one() {
         store.close().await;
         Ok::<_, store::StoreError>(keys)
     };
-    for length in (states[1][log].len()..states[2][log].len()).step_by(13) {
-        let cut = |files: &mut Files| drop(files.insert(log.into(), states[2][log][..length].into()));
+    let end = |state: usize| states[state][log].iter().rposition(|byte| *byte != 0).unwrap() + 1;
+    for length in (end(1)..end(2)).step_by(13) {
+        let cut = |files: &mut Files| {
+            let mut bytes = states[2][log][..length].to_vec();
+            bytes.resize(length + length % 2 * 1000, 0);
+            files.insert(log.into(), bytes);
+        };
         assert_eq!(reopen(1, &cut).await.unwrap(), "ab");
         assert!(reopen(2, &cut).await.unwrap_err().is_damaged());
     }
@@ -340,7 +362,7 @@ async fn a_log_may_end_in_a_torn_record_but_not_lack_an_acknowledged_one() {
     // After a power cut `synced` may lag, and then a later record shows that an earlier one was acknowledged.
     let lose_second = |files: &mut Files| {
         files.insert(synced.into(), states[0][synced].clone());
-        files.get_mut(log).unwrap()[states[0][log].len()..states[1][log].len()].fill(0);
+        files.get_mut(log).unwrap()[end(0)..end(1)].fill(0);
     };
     assert!(reopen(2, &lose_second).await.unwrap_err().is_damaged());
 }

@@ -10,16 +10,21 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::changes::Changes;
-use crate::store::Write;
 use crate::store::local::disk;
 use crate::store::local::engine::Fault;
-use crate::store::local::seal::{SEAL_KEY, Seal};
+use crate::store::local::seal::SEAL_KEY;
+use crate::store::{Write, checksum};
 
 const HEADER_BYTES: usize = 16;
+/// A sync takes longer if the file has grown. So a small record that passes the end brings zeros for the next ones.
+const SMALL_RECORD_BYTES: usize = 8 << 10;
+const GROWTH_BYTES: usize = 64 << 10;
 
 /// The file that is being written.
 pub struct Wal {
     file: File,
+    /// Where the records end, and where the zeros after them do.
+    end: u64,
     length: u64,
 }
 
@@ -29,16 +34,21 @@ impl Wal {
         let last = files(folder)?.last().and_then(|path| number_of(path));
         let file = File::create_new(folder.join(format!("wal.{}", last.unwrap_or(0).saturating_add(1))))?;
         disk::sync(folder)?;
-        Ok(Self { file, length: 0 })
+        Ok(Self { file, end: 0, length: 0 })
     }
 
     /// Writes and syncs one record, and gives its size.
     pub fn append(&mut self, writes: &[Write]) -> Result<u64, Fault> {
-        let record = encode(writes, self.length)?;
-        self.file.write_all_at(&record, self.length)?;
+        let mut record = encode(writes, self.end)?;
+        let size = record.len() as u64;
+        if self.end + size > self.length && record.len() < SMALL_RECORD_BYTES {
+            record.resize(GROWTH_BYTES, 0);
+            self.length = self.end + GROWTH_BYTES as u64;
+        }
+        self.file.write_all_at(&record, self.end)?;
         self.file.sync_data()?;
-        self.length += record.len() as u64;
-        Ok(record.len() as u64)
+        self.end += size;
+        Ok(size)
     }
 }
 
@@ -112,7 +122,8 @@ impl Replay {
 }
 
 fn is_seal(write: &Write) -> bool {
-    write.key() == SEAL_KEY && write.value().and_then(Seal::decode).is_some()
+    write.key() == SEAL_KEY
+        && write.value().is_some_and(|stored| checksum::split(SEAL_KEY.as_bytes(), stored).1.is_some())
 }
 
 /// Each write is the length of its key, the length of its value plus one (0 deletes), the key, and the value.
