@@ -74,7 +74,7 @@ ROWS = [
     Row("fan-out of 100,000, ms per 1,000", "fanout", 100_000, "seconds", 10),
     Row("history of 1,000, ms", "history", 1000, "seconds", 1000),
     Row("history of 1,000, MB on disk", "history", 1000, "disk_bytes", 1e-6),
-    Row("history of 1,000, MB of the whole store while open", "history", 1000, "open_store_bytes", 1e-6),
+    Row("history of 1,000, MB once the store has closed", "history", 1000, "closed_disk_bytes", 1e-6),
     Row("history of 10,000, ms per 1,000", "history", 10_000, "seconds", 100),
     Row("park: waking one, ms", "park", 1_000_000, "wake_ms", instead=(("dbos", "dbos-postgres"),), peers_size=1000),
     Row("park: MB resident", "park", 1_000_000, "rss_bytes", 1e-6),

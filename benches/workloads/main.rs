@@ -276,7 +276,7 @@ impl Bench {
         }))
     }
 
-    /// The store's growth is from closed to closed, as the peers' is from checkpoint to checkpoint.
+    /// The store's growth is the larger of that before and after its close, which moves its log into sled.
     async fn history(&self) -> Outcome {
         self.start().await?.shutdown().await;
         let empty = disk(&self.dir)?;
@@ -285,9 +285,11 @@ impl Bench {
         assert_eq!(run.output().await?, self.size);
         let mut figures = rate(self.size, started);
         assert_eq!(run.view().await?.context["messages"], json!((0..self.size).map(message).collect::<Vec<_>>()));
-        figures["open_store_bytes"] = json!(disk(&self.dir)?);
+        let open = disk(&self.dir)? - empty;
         coordinator.shutdown().await;
-        figures["disk_bytes"] = json!(disk(&self.dir)? - empty);
+        let closed = disk(&self.dir)? - empty;
+        figures["disk_bytes"] = json!(open.max(closed));
+        figures["closed_disk_bytes"] = json!(closed);
         Ok(figures)
     }
 
