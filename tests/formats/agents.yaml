@@ -94,24 +94,16 @@ agents:
     states:
       working: {invoke: {src: work, input: fails once, retry: {attempts: 2, backoff: 10s}, onDone: done}}
       done: {type: final, output: "{{ event.output }}"}
-  limited:
+  slotted:
     initial: working
     states:
-      working:
-        type: parallel
-        states:
-          slots:
-            initial: working
-            states:
-              working: {invoke: {src: narrow, forEach: [held slot, next slot], onDone: done}}
-              done: {type: final}
-          rates:
-            initial: working
-            states:
-              working: {invoke: {src: rare, forEach: [first rate, next rate], onDone: done}}
-              done: {type: final}
-        onDone: done
-      done: {type: final, output: within limits}
+      working: {invoke: {src: narrow, input: "{{ input }}", onDone: done}}
+      done: {type: final, output: "{{ event.output }}"}
+  rated:
+    initial: working
+    states:
+      working: {invoke: {src: rare, input: "{{ input }}", onDone: done}}
+      done: {type: final, output: "{{ event.output }}"}
   single:
     concurrency: 1
     initial: asking

@@ -112,11 +112,13 @@ pub async fn begin_chat(coordinator: &Coordinator) {
     assert_eq!(coordinator.trim(Duration::ZERO).await.unwrap(), 1);
 }
 
-pub async fn begin(coordinator: &Coordinator, folder: &Path) {
+/// `await_start` waits for the call that has this input.
+pub async fn begin(coordinator: &Coordinator, folder: &Path, await_start: impl Fn(&str)) {
     let launch = async |id: &str, agent: &str, input: Value| {
         coordinator.launch(Launch::agent(agent).id(id).input(input)).await.unwrap().run
     };
     let is_waiting = |view: &RunView| view.status == Status::Waiting;
+    let is_queued = |view: &RunView| !view.waits_for.is_empty();
 
     let for_ann = coordinator.as_caller(Caller::new("ann").role("clerk"));
     let remembering = Launch::agent("remembering").id("remembering").label("customer", "ada").priority(Priority::High);
@@ -124,7 +126,7 @@ pub async fn begin(coordinator: &Coordinator, folder: &Path) {
     coordinator.trigger_schedule("daily", Some(DUE)).await.unwrap();
     coordinator.pause_schedule("daily").await.unwrap();
     await_view(&launch("has the slot", "single", json!(1)).await, is_waiting).await;
-    await_view(&launch("needs the slot", "single", json!(2)).await, |view| !view.waits_for.is_empty()).await;
+    await_view(&launch("needs the slot", "single", json!(2)).await, is_queued).await;
     await_view(&launch("booked", "trip", json!(["undo of one", "undo of two"])).await, is_waiting).await;
     let unwinding = launch("unwinding", "trip", json!(["undo of first", "held undo"])).await;
     await_view(&unwinding, is_waiting).await;
@@ -133,12 +135,16 @@ pub async fn begin(coordinator: &Coordinator, folder: &Path) {
         () = cancel => {}
         _ = await_view(&unwinding, |view| view.unwinding) => {}
     }
-    await_view(&launch("parked", "parked", Value::Null).await, |view| !view.waits_for.is_empty()).await;
+    await_start("held undo");
+    launch("held slot", "slotted", json!("held slot")).await;
+    await_start("held slot");
+    await_view(&launch("next slot", "slotted", json!("next slot")).await, is_queued).await;
+    await_view(&launch("parked", "parked", Value::Null).await, is_queued).await;
 
     // These wait for ten seconds at most, so they come last.
     await_view(&launch("retrying", "retrying", Value::Null).await, |view| view.step > 0).await;
-    await_view(&launch("limited", "limited", Value::Null).await, |view| view.waits_for.len() == 2 && view.step > 2)
-        .await;
+    launch("first rate", "rated", json!("first rate")).await.output().await.unwrap();
+    await_view(&launch("next rate", "rated", json!("next rate")).await, is_queued).await;
     let worker = Worker::register(coordinator, "near", "near").await;
     launch("taken", "taken", Value::Null).await;
     std::fs::write(folder.join(WORKERS_CALL), format!("{:#}\n", worker.take_call().await)).unwrap();
@@ -163,7 +169,9 @@ pub async fn finish(coordinator: &Coordinator, folder: &Path) {
         ("has the slot", json!(1)),
         ("needs the slot", json!(2)),
         ("retrying", json!("fails once")),
-        ("limited", json!("within limits")),
+        ("held slot", json!("held slot")),
+        ("next slot", json!("next slot")),
+        ("next rate", json!("next rate")),
         ("taken", json!("taken")),
         ("parked", json!("parked")),
     ] {

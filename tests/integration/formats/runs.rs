@@ -89,8 +89,8 @@ pub async fn begin(folder: &Path) -> MemoryStore {
         tokio::task::yield_now().await;
     }
     wait_until("the held calls", || calls.lock().unwrap().len() == 7);
-    added::begin(&coordinator, folder).await;
-    wait_until("the held undo", || calls.lock().unwrap().iter().any(|(input, _)| input == "held undo"));
+    let has_started = |input: &str| calls.lock().unwrap().iter().any(|(known, _)| known == input);
+    added::begin(&coordinator, folder, |input| wait_until(input, || has_started(input))).await;
     launch("alarm", "alarm", Value::Null).await;
     for prefix in ["s/", "b/"].into_iter().chain(added::KEYS) {
         assert!(has(prefix).await, "no key starts with {prefix}");
