@@ -63,11 +63,20 @@ async fn finish_layout(version: &str, database: Database) {
 async fn freeze() {
     let version = std::env::var("DORMOUSE_FREEZE").unwrap();
     let folder = folder_of(&version);
-    assert!(!folder.join("file").exists(), "a frozen store is never written again");
-    std::fs::create_dir_all(&folder).unwrap();
+    // A frozen store is never written again.
+    if !folder.join("file").exists() {
+        write_stores(&folder).await;
+    }
+    finish_local(&version).await;
+    finish_layout(&version, thaw_postgres(&version)).await;
+    finish_layout(&version, thaw_redis(&version)).await;
+}
+
+async fn write_stores(folder: &Path) {
+    std::fs::create_dir_all(folder).unwrap();
     // A manifest is stored with the folder in which its tools run, which must exist on every machine.
     std::env::set_current_dir("/").unwrap();
-    let written = runs::begin(&folder).await;
+    let written = runs::begin(folder).await;
 
     for (scheme, name) in LOCAL {
         fill(&format!("{scheme}{}", folder.join(name).display()), &written).await;
@@ -79,10 +88,6 @@ async fn freeze() {
     fill(&redis.url("lease=1s"), &written).await;
     assert_eq!(redis.redis(&["SAVE"]), "OK");
     std::fs::copy(redis.folder.path().join("dump.rdb"), folder.join("redis.rdb")).unwrap();
-
-    finish_local(&version).await;
-    finish_layout(&version, thaw_postgres(&version)).await;
-    finish_layout(&version, thaw_redis(&version)).await;
 }
 
 /// Copies the runs to a store, and kills a process on it. What that leaves, such as a lease, is part of the layout.
