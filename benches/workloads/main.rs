@@ -201,7 +201,10 @@ impl Bench {
     }
 
     async fn bare(&self) -> Outcome {
-        let (store, started) = (store::open(&self.url).await?, Instant::now());
+        let store = store::open(&self.url).await?;
+        // A coordinator has also made its first commit before it is timed.
+        store.commit(vec![Commit::new("", vec![Write::Put("first".to_owned(), vec![7; 300])])]).await?;
+        let started = Instant::now();
         for step in 0..self.size {
             store.commit(vec![Commit::new("", vec![Write::Put(format!("{step:040}"), vec![7; 300])])]).await?;
         }
