@@ -374,3 +374,16 @@ async fn a_snapshot_that_sled_did_not_finish_is_ignored() {
     fs::write(folder.path().join("sled/snap.00000000FFFFFFFF.generating"), b"half").unwrap();
     assert!(entries(&open(&url(SLED, folder.path())).await).await == written);
 }
+
+/// Version 0.1.0 knows neither the log nor blocks. If it found no format, it would take the store for a new one.
+#[tokio::test(flavor = "multi_thread")]
+async fn sled_itself_has_the_format_as_soon_as_it_is_committed() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(&url(SLED, folder.path())).await;
+    let writes = ["before", "format", "later"].map(|key| Write::Put(key.into(), vec![2]));
+    store.commit(vec![Commit::new("", writes.into())]).await.unwrap();
+    let killed = write_files(&read_files(folder.path()));
+    let stored = sled::open(killed.path().join("sled")).unwrap().get("format").unwrap().unwrap();
+    // The value, its checksum, and the mark of a value that is whole.
+    assert_eq!((stored[0], stored.len(), stored[9]), (2, 10, 0));
+}
