@@ -162,7 +162,9 @@ impl<A: Agent> Chart<A> {
 
     #[track_caller]
     fn find_or_add(&mut self, path: &str) -> StateId {
-        if let Some(id) = self.states.get_index_of(path).filter(|&id| id != ROOT) {
+        // The root has the empty key, and a nameless state must not take its place.
+        let key = if path.is_empty() { "." } else { path };
+        if let Some(id) = self.states.get_index_of(key) {
             return id;
         }
         let place = place(format!("states.{path}"));
@@ -170,12 +172,11 @@ impl<A: Agent> Chart<A> {
             self.draft.mistake(&place, "a state needs a name");
         }
         let parent = match path.rsplit_once('.') {
-            Some((parent, _)) => self.find_or_add(parent),
-            None => ROOT,
+            Some((parent, _)) if path != "." => self.find_or_add(parent),
+            _ => ROOT,
         };
         let state = core::State { path: path.into(), parent: Some(parent), place, ..core::State::default() };
-        // The root has the empty key, and a nameless state must not take its place.
-        let id = self.states.insert_full(if path.is_empty() { "." } else { path }.into(), state).0;
+        let id = self.states.insert_full(key.into(), state).0;
         self.states[parent].children.push(id);
         id
     }
@@ -274,5 +275,33 @@ impl<A: Agent> From<Chart<A>> for Blueprint {
             }
         }
         draft.finish(Body::Chart(chart))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Agent, Blueprint, Chart};
+
+    struct Plain;
+
+    impl Agent for Plain {
+        const NAME: &'static str = "plain";
+        type Input = ();
+        type Context = ();
+        type Event = ();
+        type Emit = ();
+        type Output = ();
+    }
+
+    #[test]
+    fn a_nameless_state_is_a_mistake_however_often_it_is_met() {
+        for paths in [[".a", ".b"], ["", ""], ["a", "."]] {
+            let mut chart = Chart::<Plain>::new(|()| ());
+            for path in paths {
+                chart.state(path);
+            }
+            let mistakes = Blueprint::from(chart).mistakes;
+            assert!(mistakes.iter().any(|mistake| mistake.message.contains("a state needs a name")), "{paths:?}");
+        }
     }
 }
