@@ -133,6 +133,12 @@ impl<V> Map<V> {
         }
     }
 
+    /// Puts a key that is absent at `position`, and moves down those behind it.
+    pub fn shift_insert(&mut self, position: usize, key: Str, value: V) {
+        self.entries.insert(position.min(self.entries.len()), (key, value));
+        self.rebuild_index();
+    }
+
     fn push(&mut self, key: Str, value: V) -> usize {
         let position = self.entries.len();
         self.entries.push((key, value));
@@ -159,7 +165,7 @@ impl<V> Map<V> {
         Some(self.remove_at(last))
     }
 
-    fn remove_at(&mut self, position: usize) -> (Str, V) {
+    pub fn remove_at(&mut self, position: usize) -> (Str, V) {
         let entry = self.entries.remove(position);
         if let Some(index) = &mut self.index {
             index.remove(&entry.0, position);

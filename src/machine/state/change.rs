@@ -75,6 +75,8 @@ pub enum Inverse {
     Truncate(Vec<Str>, usize),
     /// Removes the last entry of the map at these keys.
     Pop(Vec<Str>),
+    /// Puts a context field back at its position.
+    Reinsert(usize, Str, Value),
     Unmerge(Str, Vec<(Str, Option<Value>)>),
     Nothing,
 }
@@ -115,10 +117,11 @@ impl Snapshot {
                 Some(old) => Change::Set(field, old),
                 None => Change::Unset(field),
             },
-            Change::Unset(field) => match map_mut(&mut self.context).shift_remove(&field) {
-                Some(old) => Change::Set(field, old),
-                None => return Inverse::Nothing,
-            },
+            Change::Unset(field) => {
+                let context = map_mut(&mut self.context);
+                let Some(position) = context.get_index_of(&field) else { return Inverse::Nothing };
+                return Inverse::Reinsert(position, field, context.remove_at(position).1);
+            }
             Change::Append(field, items) => return self.apply(Change::AppendAt(vec![field], items)),
             Change::AppendAt(keys, items) => {
                 let Some(Value::List(list)) = part_mut(&mut self.context, &keys) else { return Inverse::Nothing };
@@ -231,6 +234,7 @@ impl Snapshot {
                     Arc::make_mut(map).pop();
                 }
             }
+            Inverse::Reinsert(position, field, old) => map_mut(&mut self.context).shift_insert(position, field, old),
             Inverse::Unmerge(field, old) => {
                 let Some(map) = map_mut(&mut self.context).get_mut(&field).map(map_mut) else { return };
                 for (key, value) in old.into_iter().rev() {
@@ -271,6 +275,24 @@ impl Snapshot {
             }
             Owner::State(state, _) => mark(&mut self.invoked, (state.clone(), id), present),
             Owner::Spawn(_) | Owner::BuiltIn(_) | Owner::Undo(_) => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Change, Snapshot, Value};
+
+    #[test]
+    fn a_field_that_is_put_back_has_its_old_place() {
+        for count in [3_u64, 30] {
+            let context = Value::map((0..count).map(|number| (number.to_string(), Value::from(number))));
+            let mut run = Snapshot { context: context.clone(), ..Snapshot::default() };
+            let inverse = run.apply(Change::Unset("1".into()));
+            assert_eq!(run.context.get("1"), None);
+            run.revert(inverse);
+            assert!(run.context.is_identical(&context), "{}", run.context);
+            assert_eq!(context, run.context);
         }
     }
 }
