@@ -381,7 +381,7 @@ impl<'de> IntoDeserializer<'de, serde_json::Error> for &'de Value {
     }
 }
 
-/// A map key, which JSON writes as text even when Rust has it as a number.
+/// A map key, which JSON writes as text even when Rust has it as a number or a `bool`.
 struct Key<'de>(&'de str);
 
 impl<'de> IntoDeserializer<'de, serde_json::Error> for Key<'de> {
@@ -415,13 +415,28 @@ impl<'de> Deserializer<'de> for Key<'de> {
         visitor.visit_enum(self.0.into_deserializer())
     }
 
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+        match self.0.parse::<bool>() {
+            Ok(flag) => visitor.visit_bool(flag),
+            Err(_) => visitor.visit_borrowed_str(self.0),
+        }
+    }
+
+    fn deserialize_i128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+        visitor.visit_i128(self.0.parse::<i128>().map_err(<serde_json::Error as de::Error>::custom)?)
+    }
+
+    fn deserialize_u128<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+        visitor.visit_u128(self.0.parse::<u128>().map_err(<serde_json::Error as de::Error>::custom)?)
+    }
+
     parse_key! {
         deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64
         deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64
     }
 
     serde::forward_to_deserialize_any! {
-        bool i128 u128 f32 f64 char str string bytes byte_buf option unit unit_struct seq tuple tuple_struct map
+        f32 f64 char str string bytes byte_buf option unit unit_struct seq tuple tuple_struct map
         struct identifier ignored_any
     }
 }
@@ -467,5 +482,19 @@ impl<'de> Deserializer<'de> for &'de Value {
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct seq
         tuple tuple_struct map struct identifier
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::Value;
+
+    #[test]
+    fn keys_that_are_written_as_text_are_read_back() {
+        type Maps = (BTreeMap<bool, u8>, BTreeMap<i128, u8>, BTreeMap<u128, u8>);
+        let maps: Maps = (BTreeMap::from([(true, 1)]), BTreeMap::from([(i128::MIN, 2)]), BTreeMap::from([(3, 3)]));
+        assert_eq!(Value::encode(&maps).unwrap().decode::<Maps>().unwrap(), maps);
     }
 }
