@@ -163,10 +163,16 @@ pub fn apply_fields(tx: &mut StepTransaction<'_>, id: Id, job: &Job, before: &Va
     Ok(true)
 }
 
-/// Starts a job from its first try. It keeps its id, and so its idempotency key.
+/// As [`start_afresh`], and stores the whole job again, since more than its progress may have changed.
 pub fn restart(tx: &mut StepTransaction<'_>, id: Id, mut job: Job) -> Fallible {
     job::remove_job(tx, id);
-    job.progress = Progress { failures: 0, timer: None, conversation: Conversation::default(), ..job.progress };
+    job.progress.timer = None;
+    start_afresh(tx, id, job)
+}
+
+/// Starts a job from its first try. It keeps its id, and so its idempotency key.
+pub fn start_afresh(tx: &mut StepTransaction<'_>, id: Id, mut job: Job) -> Fallible {
+    job.progress = Progress { failures: 0, conversation: Conversation::default(), ..job.progress };
     job::start(tx, id, job)
 }
 

@@ -10,7 +10,7 @@ use crate::machine::definition::source::Source;
 use crate::machine::state::change::Change;
 use crate::machine::state::protocol::{CallResult, Effect, Message, Refusal, Restore, event};
 use crate::machine::state::queue::{ChildActivity, WHOLE_RUN};
-use crate::machine::state::snapshot::{Conversation, Id, Job, Phase, Progress, Snapshot, Timer};
+use crate::machine::state::snapshot::{Id, Job, Phase, Progress, Snapshot, Timer};
 use crate::machine::state::undo::Undo;
 
 /// Replaces the run's snapshot, and starts again what was in flight in the new one.
@@ -167,14 +167,9 @@ fn retry_job(tx: &mut StepTransaction<'_>, id: Id, mut job: Job, program: Option
         Phase::Call => tx.out.effects.push(Effect::Call(id)),
         Phase::Backoff => {}
         Phase::New if tx.run().unwinding.as_ref().is_some_and(|unwinding| !unwinding.is_ready) => {}
-        Phase::New => start_afresh(tx, id, job)?,
+        Phase::New => refresh::start_afresh(tx, id, job)?,
     }
     Ok(())
-}
-
-fn start_afresh(tx: &mut StepTransaction<'_>, id: Id, mut job: Job) -> Fallible {
-    job.progress = Progress { failures: 0, conversation: Conversation::default(), ..job.progress };
-    job::start(tx, id, job)
 }
 
 fn fork(tx: &mut StepTransaction<'_>, mut snapshot: Snapshot, set: &Map) -> Fallible {
@@ -232,7 +227,7 @@ fn fork_job(tx: &mut StepTransaction<'_>, id: Id, job: Job, before: &Value, set:
         Phase::Call => tx.out.effects.push(Effect::Call(id)),
         Phase::Child(_) => job::launch(tx, id, job)?,
         Phase::Backoff => {}
-        Phase::New => start_afresh(tx, id, job)?,
+        Phase::New => refresh::start_afresh(tx, id, job)?,
     }
     Ok(())
 }
