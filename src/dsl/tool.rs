@@ -1,7 +1,6 @@
 //! Async Rust functions as tools, with all the settings that a manifest's tool has.
 
 use std::marker::PhantomData;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -13,7 +12,7 @@ use super::{codec, task};
 use crate::effects::flow::{Concurrency, Rate};
 use crate::effects::task::{Call, TaskFn};
 use crate::machine::data::failure::{Failure, code};
-use crate::machine::data::value::{Map, Str, Value};
+use crate::machine::data::value::{Str, Value};
 use crate::machine::definition::expression::{Compute, Expr, Place, Scope};
 use crate::machine::definition::program::{self, Binding};
 
@@ -50,19 +49,7 @@ impl<I: Data, O: Data> Tool<I, O> {
             Ok(signature) => (signature, Vec::new()),
             Err(why) => (Default::default(), vec![why]),
         };
-        let definition = program::Tool {
-            signature,
-            timeout: program::Tool::TIMEOUT,
-            retry: None,
-            retry_when: None,
-            at_most_once: false,
-            approval: None,
-            approval_expires: None,
-            concurrency: None,
-            binding,
-            folder: PathBuf::new(),
-            members: Map::default(),
-        };
+        let definition = program::Tool::new(signature, binding);
         Self { name: name.into(), definition, function: None, mistakes, types: PhantomData }
     }
 

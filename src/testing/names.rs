@@ -3,14 +3,14 @@
 use crate::diagnostic::nearest;
 use crate::dsl::draft::unknown;
 use crate::error::Error;
+use crate::machine::data::names::without_index;
 use crate::machine::data::value::{Str, Value};
 use crate::machine::definition::registry::Registry;
 use crate::machine::definition::source::Source;
 
 /// Checks that some agent has a node, a piece of work or a tool of this name.
 pub fn check(registry: &Registry, name: &str) -> Result<(), Error> {
-    // One item of `each` is `name[index]`.
-    let name = name.strip_suffix(']').and_then(|item| item.rsplit_once('[')).map_or(name, |(name, _)| name);
+    let name = without_index(name);
     let (mut known, mut has_unknown_children) = (Vec::<Str>::new(), false);
     for definition in registry.agents.values() {
         if Source::find(name, definition, registry).is_some_and(|source| matches!(source, Source::Tool(_, _, Some(_))))

@@ -1,14 +1,12 @@
 //! The built-in tools that keep values across runs.
 
-use std::path::PathBuf;
-
 use serde_json::json;
 
 use super::agent::{Retry, Signature};
 use super::expression::Expr;
 use super::program::{Binding, Tool};
 use crate::machine::data::schema::Schema;
-use crate::machine::data::value::{Map, Str};
+use crate::machine::data::value::Str;
 
 /// The name under `tools` that stands for all four.
 pub const MEMORY: &str = "memory";
@@ -62,21 +60,9 @@ pub fn tools(space: &Expr) -> impl Iterator<Item = (Str, Tool)> {
             bind: [(SPACE.into(), space.clone())].into_iter().collect(),
             ..Signature::default()
         };
-        let tool = Tool {
-            signature,
-            timeout: Tool::TIMEOUT,
-            // Only a store that does not answer is worth this. A write that did get through is not made again.
-            retry: Some(Retry { attempts: 5, ..Retry::default() }),
-            retry_when: None,
-            at_most_once: false,
-            approval: None,
-            approval_expires: None,
-            concurrency: None,
-            binding: Binding::Memory(operation),
-            folder: PathBuf::new(),
-            members: Map::default(),
-        };
-        (name.into(), tool)
+        // Only a store that does not answer is worth this. A write that did get through is not made again.
+        let retry = Some(Retry { attempts: 5, ..Retry::default() });
+        (name.into(), Tool { retry, ..Tool::new(signature, Binding::Memory(operation)) })
     })
 }
 

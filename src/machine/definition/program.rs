@@ -74,6 +74,23 @@ pub struct Tool {
 impl Tool {
     pub const TIMEOUT: Millis = 300_000;
 
+    /// Makes a tool with the default settings.
+    pub fn new(signature: Signature, binding: Binding) -> Self {
+        Self {
+            signature,
+            timeout: Self::TIMEOUT,
+            retry: None,
+            retry_when: None,
+            at_most_once: false,
+            approval: None,
+            approval_expires: None,
+            concurrency: None,
+            binding,
+            folder: PathBuf::new(),
+            members: Map::default(),
+        }
+    }
+
     /// Gives every expression that a call of this tool, or of one of its members, may evaluate.
     pub fn expressions(&self) -> Vec<&Expr> {
         let of_members = self.members.values().flat_map(|member| member.expressions());
