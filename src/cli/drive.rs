@@ -45,20 +45,27 @@ impl<'a> Driver<'a> {
     /// Drives one run's tree, and prints the run.
     pub async fn finish(self, run: Run, wait: Duration) -> Outcome {
         let globals = self.globals;
-        let Driven { mut views, stopped } = self.drive(&[run], wait).await;
-        let view = views.remove(0)?;
+        let (view, stopped) = self.drive_one(&run, wait).await?;
         describe::print_run(&view, globals)?;
         Ok(stopped.unwrap_or_else(|| exit_for([view.status])))
     }
 
     /// Drives a tree only if this process has set work going in it, such as that of an overdue timer. To exit now
-    /// would cut that work short.
-    pub async fn see_through(self, run: &Run) -> Result<(), Problem> {
+    /// would cut that work short. Gives what [`drive_one`](Self::drive_one) does.
+    pub async fn see_through(self, run: &Run) -> Result<(RunView, Option<ExitCode>), Problem> {
         let stats = self.coordinator.stats();
         if stats.steps > 0 || stats.calls_in_flight > 0 {
-            self.drive(std::slice::from_ref(run), Duration::ZERO).await.views.remove(0)?;
+            return self.drive_one(run, Duration::ZERO).await;
         }
-        Ok(())
+        Ok((run.view().await?, None))
+    }
+
+    /// Drives one run's tree. Gives the run, and the exit status if a signal stopped the work.
+    ///
+    /// After a signal the store is closed, so the run cannot be read again.
+    pub async fn drive_one(self, run: &Run, wait: Duration) -> Result<(RunView, Option<ExitCode>), Problem> {
+        let Driven { mut views, stopped } = self.drive(std::slice::from_ref(run), wait).await;
+        Ok((views.remove(0)?, stopped))
     }
 
     /// A run that cannot be driven does not stop the others.

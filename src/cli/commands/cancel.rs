@@ -36,13 +36,11 @@ pub async fn execute(args: Args, globals: &Globals) -> Outcome {
             run.cancel().await?
         }
         if run.root().await?.id() == run.id() {
-            // After a signal the store is closed, so the run cannot be read again.
-            return Ok(driver.drive(std::slice::from_ref(&run), Duration::ZERO).await.views.remove(0)?);
+            return driver.drive_one(&run, Duration::ZERO).await;
         }
-        driver.see_through(&run).await?;
-        Ok(run.view().await?)
+        driver.see_through(&run).await
     };
-    let view = globals.with_runs(Coordinator::builder(), cancel).await?;
+    let (view, stopped) = globals.with_runs(Coordinator::builder(), cancel).await?;
     describe::print_run(&view, globals)?;
-    Ok(if hints::is_half_undone(&view) { REFUSED.into() } else { ExitCode::SUCCESS })
+    Ok(stopped.unwrap_or(if hints::is_half_undone(&view) { REFUSED.into() } else { ExitCode::SUCCESS }))
 }

@@ -24,9 +24,9 @@ pub async fn execute(args: Args, globals: &Globals) -> Outcome {
         let driver = Driver::new(coordinator, globals)?;
         let run = coordinator.run(id).await?;
         run.pause().await?;
-        driver.see_through(&run).await?;
-        Ok(run.view().await?)
+        driver.see_through(&run).await
     };
-    describe::print_run(&globals.with_runs(Coordinator::builder(), pause).await?, globals)?;
-    Ok(ExitCode::SUCCESS)
+    let (view, stopped) = globals.with_runs(Coordinator::builder(), pause).await?;
+    describe::print_run(&view, globals)?;
+    Ok(stopped.unwrap_or(ExitCode::SUCCESS))
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dormouse::Manifest;
 use dormouse::verify::{DiscoveryKind, Explore, explore};
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{break_gate, called, gated, mend_gate, simulate};
@@ -93,6 +94,18 @@ fn a_cancelled_run_is_running_until_it_has_unwound_and_force_cuts_that_short() {
     assert_eq!(sandbox.json(&["cancel", "a", "--force"])["status"], "cancelled");
     cancelling.wait().exits(0);
     assert_eq!(undone(&sandbox), ["two", "one"]);
+}
+
+#[test]
+fn a_cancel_that_a_signal_stops_before_all_is_undone_does_not_exit_as_a_success() {
+    let sandbox = gated(TRIP, &["flight", "one", "two", "un-two", "un-one"]);
+    sandbox.json(&RUN);
+    let cancelling = sandbox.spawn(&["cancel", "a", "--json"]);
+    sandbox.await_calls("un-flight", 1);
+    cancelling.signal(Signal::TERM);
+    assert_eq!(cancelling.wait().exits(143).json()["unwinding"], true);
+    sandbox.open("un-flight");
+    assert_eq!(sandbox.json(&["cancel", "a"])["status"], "cancelled");
 }
 
 #[test]
