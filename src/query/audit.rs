@@ -2,6 +2,7 @@
 
 use futures::TryStreamExt;
 
+use super::listing::DEFAULT_LIMIT;
 use crate::error::Error;
 use crate::journal::audit::{self, AuditRecord, Order};
 use crate::journal::reader::JournalReader;
@@ -50,7 +51,7 @@ pub async fn read(journal: &JournalReader, filter: AuditFilter) -> Result<AuditP
         (None, Some(name)) => Order::OfCaller(name),
         (None, None) => Order::All,
     };
-    let limit = limit.unwrap_or(100);
+    let limit = limit.unwrap_or(DEFAULT_LIMIT);
     let mut records = audit::newest_first(journal, order, after.as_deref(), limit.saturating_add(1));
     let (mut items, mut last) = (Vec::new(), None);
     while let Some((position, record)) = records.try_next().await? {

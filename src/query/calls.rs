@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::call_details::{self, FoundCall, Replay, Versions};
+use super::listing::{DEFAULT_LIMIT, is_key_part};
 use crate::error::Error;
 use crate::journal::records::{Record, RunMetadata};
 use crate::machine::data::failure::Failure;
@@ -91,7 +92,7 @@ pub fn list<'a>(engine: &'a Engine, path: &'a Path, filter: &'a CallFilter) -> B
         }
         let mut page = Calls::default();
         while let Some((run, head)) = runs.try_next().await? {
-            let (head, room) = (head?, filter.limit.unwrap_or(100) - page.items.len());
+            let (head, room) = (head?, filter.limit.unwrap_or(DEFAULT_LIMIT) - page.items.len());
             let (mut found, versions) = find(engine, &run, &head, filter, skip.saturating_add(room)).await?;
             found.drain(..skip.min(found.len()));
             if found.len() > room {
@@ -112,11 +113,9 @@ pub fn list<'a>(engine: &'a Engine, path: &'a Path, filter: &'a CallFilter) -> B
 }
 
 fn read_cursor(cursor: &str, within: &Path) -> Result<(Path, usize), Error> {
-    let is_path =
-        |text: &str| text.len() <= 512 && text.bytes().all(|byte| byte == b'.' || byte.is_ascii_alphanumeric());
     if let Some((run, skip)) = cursor.split_once('-')
         && let Ok(skip) = skip.parse()
-        && is_path(run)
+        && is_key_part(run)
         && Path::new(run).is_within(within)
     {
         return Ok((Path::new(run), skip));

@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 
-use super::listing::DEFAULT_LIMIT;
+use super::listing::{DEFAULT_LIMIT, is_key_part};
 use super::selector::Selector;
 use crate::error::Error;
 use crate::journal::index::{self, InboxEntry, List, WaitKind};
@@ -111,10 +111,8 @@ pub async fn read(journal: &JournalReader, filter: InboxFilter) -> Result<Inbox,
 
 /// Turns a cursor back into a position in the index. It has a dash for the slash, so that it needs no escaping.
 fn parse_cursor(text: &str) -> Result<String, Error> {
-    let is_part =
-        |part: &str| part.len() <= 512 && part.bytes().all(|byte| byte == b'.' || byte.is_ascii_alphanumeric());
     match text.split_once('-') {
-        Some((since, run)) if is_part(since) && is_part(run) => Ok(format!("{since}/{run}")),
+        Some((since, run)) if is_key_part(since) && is_key_part(run) => Ok(format!("{since}/{run}")),
         _ => Err(Error::InvalidInput("that is not a cursor of the inbox".to_owned())),
     }
 }

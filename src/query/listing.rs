@@ -19,7 +19,7 @@ use crate::machine::state::path::Path;
 use crate::runtime::engine::Engine;
 use crate::view::{RunSummary, RunView, Status};
 
-/// How many runs a page has by default.
+/// How many items a page has by default.
 pub const DEFAULT_LIMIT: usize = 100;
 /// How many runs are read at once.
 const CONCURRENT: usize = 16;
@@ -279,8 +279,13 @@ fn with_head((path, head): (Path, Result<RunMetadata, Error>)) -> Candidate {
     (path, Some(head))
 }
 
+/// Says whether part of a cursor, such as a run's path, may go into a key of the store.
+pub(super) fn is_key_part(text: &str) -> bool {
+    text.len() <= 512 && text.bytes().all(|byte| byte == b'.' || byte.is_ascii_alphanumeric())
+}
+
 fn parse_cursor(text: &str) -> Result<Path, Error> {
-    if text.len() > 512 || !text.bytes().all(|byte| byte == b'.' || byte.is_ascii_alphanumeric()) {
+    if !is_key_part(text) {
         return Err(Error::InvalidInput("that is not a cursor of this list".to_owned()));
     }
     Ok(Path::new(text))
