@@ -35,6 +35,14 @@ impl Refusal {
         Self { status, error: Reason { code: code.to_owned(), message: message.to_string() } }
     }
 
+    pub fn unauthorized(message: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
+    }
+
+    pub fn forbidden(message: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", message)
+    }
+
     pub fn invalid_input(message: impl Display) -> Self {
         Error::InvalidInput(message.to_string()).into()
     }

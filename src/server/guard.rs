@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::extract::Request;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use tower_http::cors::{AllowHeaders, CorsLayer};
 use url::Url;
 
@@ -79,7 +79,7 @@ pub fn refuse_foreign(guard: &Guard, request: &Request) -> ApiResult<()> {
     let text = |name: HeaderName| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     let foreign = |what: &str, value: &str| {
         let why = format!("the {what} `{value}` is not allowed; admit it with --allow-origin, or set DORMOUSE_TOKEN");
-        Refusal::new(StatusCode::FORBIDDEN, "forbidden", why)
+        Refusal::forbidden(why)
     };
     let named = text(header::HOST).or_else(|| request.uri().authority().map(|authority| authority.as_str().into()));
     let admit =

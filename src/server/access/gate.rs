@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use axum::RequestPartsExt;
 use axum::extract::{MatchedPath, NestedPath, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use futures::future::BoxFuture;
@@ -74,32 +74,33 @@ impl Gate {
             return Ok(self.anonymous.clone());
         }
         let given = bearer_token(&parts.headers)
-            .ok_or_else(|| unauthorized("this route needs the header `Authorization: Bearer TOKEN`"))?;
+            .ok_or_else(|| Refusal::unauthorized("this route needs the header `Authorization: Bearer TOKEN`"))?;
         let hash = blake3::hash(given.as_bytes());
         if *token == Some(hash) {
             return Ok(self.anonymous.clone());
         }
-        let wrong = || unauthorized("the bearer token is wrong");
+        let wrong = || Refusal::unauthorized("the bearer token is wrong");
         let access = access.as_ref().ok_or_else(wrong)?;
         if let Some((_, caller)) = access.callers.iter().find(|(token, _)| *token == hash) {
             return self.grant(caller.clone(), None);
         }
         let (jwt, role_source) = access.jwt.as_ref().ok_or_else(wrong)?;
         let claims = Box::pin(jwt.verify(given)).await.map_err(|rejection| match rejection {
-            Rejection::Invalid(why) => unauthorized(&why),
+            Rejection::Invalid(why) => Refusal::unauthorized(why),
             Rejection::Unavailable => {
                 Error::Unavailable("the keys of the token's issuer cannot be fetched".to_owned()).into()
             }
         })?;
-        let role =
-            access.role_in(role_source, &claims).ok_or_else(|| forbidden("the token names no role of this server"))?;
+        let role = access
+            .role_in(role_source, &claims)
+            .ok_or_else(|| Refusal::forbidden("the token names no role of this server"))?;
         let name = claims["sub"]
             .as_str()
             .filter(|name| !name.is_empty())
-            .ok_or_else(|| unauthorized("the token's `sub` is empty"))?;
+            .ok_or_else(|| Refusal::unauthorized("the token's `sub` is empty"))?;
         // Guards and the audit log know a caller by name alone.
         if name.starts_with(webhooks::PREFIX) || access.callers.iter().any(|(_, caller)| caller.name == name) {
-            return Err(forbidden("the token's `sub` is the name of another caller of this server"));
+            return Err(Refusal::forbidden("the token's `sub` is the name of another caller of this server"));
         }
         let lifetime = claims["exp"].as_f64().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let expires = lifetime.and_then(|lifetime| SystemTime::UNIX_EPOCH.checked_add(lifetime));
@@ -111,22 +112,14 @@ impl Gate {
             Some(access) => caller.role.as_ref().and_then(|role| access.roles.get(role)).cloned(),
             None => Some(Arc::new(Role::unrestricted())),
         };
-        let role = role.ok_or_else(|| forbidden("the caller has no role of this server"))?;
-        Grant::new(caller, role, expires).map(Arc::new).map_err(|why| forbidden(&why))
+        let role = role.ok_or_else(|| Refusal::forbidden("the caller has no role of this server"))?;
+        Grant::new(caller, role, expires).map(Arc::new).map_err(Refusal::forbidden)
     }
 }
 
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = str::from_utf8(headers.get(header::AUTHORIZATION)?.as_bytes()).ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim_start())
-}
-
-fn unauthorized(why: &str) -> Refusal {
-    Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", why)
-}
-
-fn forbidden(why: &str) -> Refusal {
-    Refusal::new(StatusCode::FORBIDDEN, "forbidden", why)
 }
 
 /// What the gate has learnt of a request's route.
@@ -148,7 +141,7 @@ impl Route {
     fn bulk_action(&self) -> ApiResult<Action> {
         self.parameter("action")
             .and_then(Action::parse)
-            .ok_or_else(|| forbidden("the caller's role names no such action"))
+            .ok_or_else(|| Refusal::forbidden("the caller's role names no such action"))
     }
 
     fn parameter(&self, name: &str) -> Option<&str> {
@@ -191,7 +184,9 @@ async fn check_route(gate: &Gate, parts: &mut Parts) -> ApiResult<Option<(Scoped
         Need::SignIn | Need::Action(Action::Send) => {}
         Need::Action(action) => scoped.require(action, route.parameter("id")).await?,
         Need::Bulk => scoped.require(route.bulk_action()?, None).await?,
-        Need::Everything => return Err(forbidden("this route is only for a role that can do all, on all runs")),
+        Need::Everything => {
+            return Err(Refusal::forbidden("this route is only for a role that can do all, on all runs"));
+        }
     }
     Ok(Some((scoped, route)))
 }

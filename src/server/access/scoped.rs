@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::extract::FromRequestParts;
-use axum::http::StatusCode;
 use axum::http::request::Parts;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -35,8 +34,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Scoped {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
-        let ungated = || Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", "this route has no caller");
-        parts.extensions.get().cloned().ok_or_else(ungated)
+        parts.extensions.get().cloned().ok_or_else(|| Refusal::unauthorized("this route has no caller"))
     }
 }
 
@@ -113,7 +111,7 @@ impl Scoped {
 
     async fn refuse_event(&self, action: Action, run: Option<&str>, event: Option<&str>, why: String) -> Refusal {
         self.coordinator.record_refused_event(&action.to_string(), run, event, "forbidden").await;
-        Refusal::new(StatusCode::FORBIDDEN, "forbidden", why)
+        Refusal::forbidden(why)
     }
 
     async fn reaches(&self, run: &Run) -> Result<bool, Error> {

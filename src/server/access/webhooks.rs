@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::HeaderMap;
 use axum::{Extension, Json};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -57,9 +57,9 @@ pub async fn receive_webhook(
     headers: HeaderMap,
     body: Bytes,
 ) -> ApiResult<Json<WebhookReceipt>> {
-    let unauthorized = |why| Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", why);
-    let webhook = webhooks.get(&name).ok_or_else(|| unauthorized(format!("there is no webhook `{name:.100}`")))?;
-    let signed_key = webhook.verifier.verify(&headers, &body).map_err(unauthorized)?;
+    let webhook =
+        webhooks.get(&name).ok_or_else(|| Refusal::unauthorized(format!("there is no webhook `{name:.100}`")))?;
+    let signed_key = webhook.verifier.verify(&headers, &body).map_err(Refusal::unauthorized)?;
 
     let mut event = parse_json(&body)?;
     if !event.is_object() {
