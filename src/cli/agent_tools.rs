@@ -114,7 +114,7 @@ impl AgentTools {
     async fn list(&self, List { status, after }: List) -> Result<CallToolResult, Error> {
         let mut filter = Filter::default().limit(20);
         if let Some(status) = status {
-            filter = filter.status(status.parse().map_err(|error| Error::InvalidInput(format!("{error}")))?);
+            filter = filter.status(status.parse()?);
         }
         if let Some(cursor) = &after {
             filter = filter.after(cursor);

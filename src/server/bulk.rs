@@ -61,7 +61,7 @@ pub async fn act_on_many(
 ) -> ApiResult<Json<Page<BulkOutcome>>> {
     let mut selector = Selector::default();
     if let Some(status) = &query.status {
-        selector = selector.status(status.parse().map_err(Refusal::invalid_input)?);
+        selector = selector.status(status.parse()?);
     }
     if let Some(agent) = &query.agent {
         selector = selector.agent(agent);

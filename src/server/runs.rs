@@ -125,7 +125,7 @@ pub async fn list_runs(
 ) -> ApiResult<Response> {
     let mut filter = Filter::default().limit(page_size(query.limit)?);
     if let Some(status) = &query.status {
-        filter = filter.status(status.parse().map_err(Refusal::invalid_input)?);
+        filter = filter.status(status.parse()?);
     }
     if let Some(agent) = &query.agent {
         filter = filter.agent(agent);
