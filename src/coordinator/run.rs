@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use serde_json::Value as Json;
 
+use super::upgrade::definition_in;
 use super::{
     Coordinator, Delivered, Delivery, Follow, Fork, Frame, RunView, StepView, Until, Upgrade, check_id, recovery,
 };
@@ -245,11 +246,10 @@ impl Run {
 
     /// Stores a manifest, and finds the agent in it that has this run's name.
     async fn counterpart(&self, manifest: &Manifest) -> Result<AgentRef, Error> {
-        let (program, name) = (manifest.program.clone(), self.journal().head_again(&self.path).await?.agent.name);
-        let agent = program.agents.get(&name).cloned();
-        let agent = agent.ok_or_else(|| Error::Conflict(format!("the manifest has no agent `{name}`")))?;
-        self.coordinator.engine().catalog.keep(&program.hash, &program.source).await?;
-        Ok(Definition { program, agent }.reference())
+        let head = self.journal().head_again(&self.path).await?;
+        let new = definition_in(manifest, &head.agent.name)?;
+        self.coordinator.engine().catalog.keep(&new.program.hash, &new.program.source).await?;
+        Ok(new.reference())
     }
 
     /// Makes a new, paused root run from an earlier step. Calls and children that were unfinished then start afresh.

@@ -44,14 +44,19 @@ impl Upgrade {
     }
 
     fn target(&self, agent: &str) -> Result<Option<Definition>, Error> {
-        let Some(Manifest { program }) = &self.manifest else {
+        let Some(manifest) = &self.manifest else {
             let why = "the states of a Rust agent are renamed by its migration, with `Migration::rename`";
             return if self.renames.is_empty() { Ok(None) } else { Err(Error::InvalidInput(why.to_owned())) };
         };
-        let found =
-            program.agents.get(agent).ok_or_else(|| Error::Conflict(format!("the manifest has no agent `{agent}`")))?;
-        Ok(Some(Definition { program: program.clone(), agent: found.clone() }))
+        definition_in(manifest, agent).map(Some)
     }
+}
+
+/// Finds the agent of a manifest that the runs of the agent `name` would move to.
+pub(super) fn definition_in(Manifest { program }: &Manifest, name: &str) -> Result<Definition, Error> {
+    let agent =
+        program.agents.get(name).ok_or_else(|| Error::Conflict(format!("the manifest has no agent `{name}`")))?;
+    Ok(Definition { program: program.clone(), agent: agent.clone() })
 }
 
 /// What an [`Upgrade`] would do to one run.
