@@ -143,6 +143,10 @@ impl Engine for Sled {
         if logger.checkpoint.as_ref().is_some_and(JoinHandle::is_finished) {
             logger.finish_checkpoint()?;
         }
+        let follows_replay = logger.wal.is_none() && logger.bytes > 0;
+        if follows_replay {
+            wal::sync_newest(&self.layers.folder)?;
+        }
         let wal = logger.wal.take().map_or_else(|| Wal::create(&self.layers.folder), Ok)?;
         logger.bytes += logger.wal.insert(wal).append(&writes)?;
         let mut recent = self.layers.recent.write();

@@ -64,6 +64,15 @@ fn number_of(path: &Path) -> Option<u64> {
     path.file_name()?.to_str()?.strip_prefix("wal.")?.parse().ok()
 }
 
+/// Makes the newest file durable, before commits build on what was replayed from it. Its last record may be only in
+/// the page cache, after a kill or a failed sync. Linux forgets a page whose sync has failed, so it is written again.
+pub fn sync_newest(folder: &Path) -> io::Result<()> {
+    let Some(path) = files(folder)?.pop() else { return Ok(()) };
+    let file = File::options().write(true).open(&path)?;
+    file.write_all_at(&fs::read(&path)?, 0)?;
+    file.sync_data()
+}
+
 /// Removes files in the order given, so that a power cut cannot bring one back without its successors.
 pub fn remove(folder: &Path, files: &[PathBuf]) -> io::Result<()> {
     for file in files {
