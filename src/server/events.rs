@@ -27,8 +27,16 @@ impl PartialSchema for Event {
     }
 }
 
-/// Adds the dedup key and the condition from the headers. `key` overrides the `Idempotency-Key` header.
-fn with_conditions(mut delivery: Delivery, key: Option<&str>, headers: &HeaderMap) -> ApiResult<Delivery> {
+/// Adds the dedup key and the conditions. `key` overrides the `Idempotency-Key` header.
+fn with_conditions(
+    mut delivery: Delivery,
+    key: Option<&str>,
+    question: Option<u64>,
+    headers: &HeaderMap,
+) -> ApiResult<Delivery> {
+    if let Some(question) = question {
+        delivery = delivery.question(question);
+    }
     if let Some(key) = key.or(header(headers, "Idempotency-Key")?) {
         delivery = delivery.key(key);
     }
@@ -66,10 +74,7 @@ pub async fn send_event(
     headers: HeaderMap,
     body: RawBody,
 ) -> ApiResult<Response> {
-    let mut delivery = with_conditions(Delivery::from_json(&body.0)?, None, &headers)?;
-    if let Some(question) = question {
-        delivery = delivery.question(question);
-    }
+    let delivery = with_conditions(Delivery::from_json(&body.0)?, None, question, &headers)?;
     coordinator.deliver(&run, delivery).await?;
     answer.with(&run).await
 }
@@ -107,19 +112,21 @@ fn key_in(payload: &RawBody, field: &str) -> ApiResult<String> {
 }
 
 /// Deliver a webhook's body as an event's payload
-#[utoipa::path(post, path = "/runs/{id}/events/{type}", params(WebhookPath, WebhookQuery, WaitQuery, Prefer), request_body = Object,
+#[utoipa::path(post, path = "/runs/{id}/events/{type}", request_body = Object,
+    params(WebhookPath, WebhookQuery, WaitQuery, Prefer, QuestionQuery),
     responses((status = 200, description = "The run, once the event is durable", body = ref("#/components/schemas/RunView"))),
 )]
 pub async fn send_webhook(
     coordinator: Scoped,
     Path(path): Path<WebhookPath>,
     Query(query): Query<WebhookQuery>,
+    Query(QuestionQuery { question }): Query<QuestionQuery>,
     answer: Answer,
     headers: HeaderMap,
     payload: RawBody,
 ) -> ApiResult<Response> {
     let key = query.key_field.map(|field| key_in(&payload, &field)).transpose()?;
-    let delivery = with_conditions(payload.to_event(&path.r#type)?, key.as_deref(), &headers)?;
+    let delivery = with_conditions(payload.to_event(&path.r#type)?, key.as_deref(), question, &headers)?;
     let run = match (coordinator.run(&path.id).await, &query.start) {
         (Err(Error::NotFound(_)), Some(agent)) => coordinator.launch(Launch::agent(agent).id(&path.id)).await?.run,
         (found, _) => found?,

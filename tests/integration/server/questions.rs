@@ -94,5 +94,6 @@ fn a_result_that_changes_the_context_changes_the_question() {
     sandbox.open("price");
     server.await_status("/runs/r", "waiting");
     approve(&server, &asked).refuses(409, "conflict");
+    server.post(&format!("/runs/r/events/APPROVE?question={asked}"), &json!({})).refuses(409, "conflict");
     assert_eq!(approve(&server, &question(&server)).is(200)["status"], "done");
 }
