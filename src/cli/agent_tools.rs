@@ -43,12 +43,14 @@ enum Action {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Show {
     /// The run's id.
     id: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Send {
     /// The `run` of an entry under `accepts`.
     id: String,
@@ -59,6 +61,7 @@ struct Send {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct List {
     /// One of running, waiting, paused, done, failed and cancelled.
     status: Option<String>,

@@ -42,6 +42,7 @@ assert.deepEqual([status, state], ["waiting", ["review"]]);
 await client.close();
 client = await connect();
 assert.equal((await call("dormouse_list", { status: "waiting" })).items[0].id, id);
+assert.match((await call("dormouse_list", { agent: "count" }, true)).error.message, /unknown field `agent`/);
 assert.equal((await call("dormouse_show", { id })).accepts[0].type, "APPROVE");
 assert.equal((await call("dormouse_send", { id, event: { type: "APPROVE" } }, true)).error.code, "invalid-event");
 const [approval] = (await call("dormouse_send", { id, event: { type: "APPROVE", channel: "blog" } })).accepts;
