@@ -9,7 +9,7 @@ use futures::future::join_all;
 use crate::globals::Globals;
 use crate::problem::{Outcome, Problem, exit_for};
 use crate::progress::Progress;
-use crate::signals::{INTERRUPTED, Stop};
+use crate::signals::Stop;
 use crate::{describe, stderr};
 
 /// Made before the work begins, so that it misses no signal and no progress.
@@ -73,7 +73,7 @@ impl<'a> Driver<'a> {
         let settled = join_all(runs.iter().map(|run| run.settle(wait)));
         let (results, stopped) = tokio::select! {
             results = settled => (results, None),
-            exit = self.stop.requested() => (vec![Ok(()); runs.len()], Some(exit)),
+            exit = self.stop.requested() => (vec![Ok(()); runs.len()], Some(exit.into())),
             never = self.progress.show() => match never {},
         };
         // After a signal, nothing may delay the stop.
@@ -97,7 +97,7 @@ impl<'a> Driver<'a> {
         tokio::select! {
             biased;
             () = self.coordinator.shutdown() => {}
-            _ = impatience => std::process::exit(INTERRUPTED.into()),
+            exit = impatience => std::process::exit(exit.into()),
         }
     }
 }

@@ -143,7 +143,7 @@ pub async fn apply(builder: Builder, bulk: Bulk, wait: Option<Duration>, globals
                     Err(error) if lines.is_empty() => return Err(Problem::from(error)),
                     Err(error) => break Some(Problem::from(error).report(false)),
                 },
-                exit = stop.requested() => break Some(exit),
+                exit = stop.requested() => break Some(exit.into()),
             };
             if !globals.json {
                 output::print(&line.describe())?;

@@ -1,14 +1,12 @@
 //! Ctrl-C and SIGTERM.
 
-use std::process::ExitCode;
-
 use rustix::process::Signal as Number;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::problem::Problem;
 
 /// A shell knows a signal by 128 plus its number.
-pub const INTERRUPTED: u8 = 130;
+const INTERRUPTED: u8 = 130;
 const TERMINATED: u8 = 143;
 
 /// From the moment it is made, Ctrl-C and SIGTERM ask the process to stop instead of ending it.
@@ -23,10 +21,10 @@ impl Stop {
     }
 
     /// Waits for the next request, and gives the exit status for its signal.
-    pub async fn requested(&mut self) -> ExitCode {
+    pub async fn requested(&mut self) -> u8 {
         tokio::select! {
-            _ = self.interrupt.recv() => INTERRUPTED.into(),
-            _ = self.terminate.recv() => TERMINATED.into(),
+            _ = self.interrupt.recv() => INTERRUPTED,
+            _ = self.terminate.recv() => TERMINATED,
         }
     }
 }

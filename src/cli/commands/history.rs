@@ -74,7 +74,7 @@ async fn follow(run: &Run, json: bool) -> Outcome {
     };
     let outcome = tokio::select! {
         outcome = print_all => outcome,
-        exit = stop.requested() => Ok(exit),
+        exit = stop.requested() => Ok(exit.into()),
     };
     match (json, last, outcome) {
         (true, Some(_), outcome) => {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::cases::Case;
 use crate::globals::Globals;
 use crate::problem::{Problem, WRONG};
-use crate::signals::{INTERRUPTED, Stop};
+use crate::signals::Stop;
 use crate::{stderr, text};
 
 /// An agent that is evaluated, or that judges.
@@ -101,8 +101,8 @@ impl Runner<'_> {
             });
         let finished = tokio::select! {
             finished = all.try_collect::<Vec<_>>() => finished.map_err(Problem::from),
-            _ = self.stop.requested() => {
-                Err(Problem::new(INTERRUPTED, "interrupted", "stopped; repeat the command to go on"))
+            exit = self.stop.requested() => {
+                Err(Problem::new(exit, "interrupted", "stopped; repeat the command to go on"))
             }
         };
         coordinator.shutdown().await;
