@@ -279,18 +279,16 @@ impl Bench {
         }))
     }
 
-    /// The store's growth is the larger of that before and after its close, which moves its log into sled.
+    /// The store's size is the larger of that before and after its close, which moves its log into sled.
     async fn history(&self) -> Outcome {
-        self.start().await?.shutdown().await;
-        let empty = disk(&self.dir)?;
         let (coordinator, started) = (self.start().await?, Instant::now());
         let run = launch(&coordinator, "history", json!(self.size)).await?;
         assert_eq!(run.output().await?, self.size);
         let mut figures = rate(self.size, started);
         assert_eq!(run.view().await?.context["messages"], json!((0..self.size).map(message).collect::<Vec<_>>()));
-        let open = disk(&self.dir)? - empty;
+        let open = disk(&self.dir)?;
         coordinator.shutdown().await;
-        let closed = disk(&self.dir)? - empty;
+        let closed = disk(&self.dir)?;
         figures["disk_bytes"] = json!(open.max(closed));
         figures["closed_disk_bytes"] = json!(closed);
         Ok(figures)
