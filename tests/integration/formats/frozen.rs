@@ -16,7 +16,7 @@ use tempfile::TempDir;
 
 use crate::support::project_path;
 
-pub const VERSIONS: [&str; 1] = ["v1"];
+pub const VERSIONS: [&str; 2] = ["v1", "v2"];
 
 /// The scheme of each local store, and its name in a version's folder.
 pub const LOCAL: [(&str, &str); 3] = [("file:", "file"), ("", "sled"), ("redb:", "store.redb")];
