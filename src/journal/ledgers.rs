@@ -61,6 +61,10 @@ pub struct Holder {
     pub heartbeat: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tokens: u64,
+    /// The ticket from which the same call has taken its slot over. That try is usually dead, but not if it is the
+    /// newcomer that has lost its lease.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_from: Option<u64>,
 }
 
 /// A ticket tells one try at making a call from another.

@@ -146,6 +146,7 @@ impl<'a> Account<'a> {
         holder.hold = hold;
         holder.since = self.now;
         holder.heartbeat += 1;
+        holder.taken_from = None;
     }
 
     pub fn apply(&mut self, notice: &Notice) {
@@ -154,8 +155,13 @@ impl<'a> Account<'a> {
             Notice::Throttle(wait) => return self.throttle(*wait),
         };
         let Some(position) = self.position(&claim.run, claim.job) else { return };
-        match (notice, self.ledger.holders[position].hold) {
+        let holder = &mut self.ledger.holders[position];
+        holder.taken_from.take_if(|earlier| *earlier == claim.ticket);
+        match (notice, holder.hold) {
             (_, Hold::Taken(ticket) | Hold::Sent(ticket)) if ticket != claim.ticket => {}
+            (Notice::Release(_, None), Hold::Taken(_)) if let Some(earlier) = holder.taken_from => {
+                self.set_hold(position, Hold::Taken(earlier));
+            }
             (Notice::Sent(_), Hold::Taken(ticket)) => self.set_hold(position, Hold::Sent(ticket)),
             (Notice::Keep(_), Hold::Taken(_)) => self.set_hold(position, Hold::Kept),
             (Notice::Release(_, used), _) => self.release(position, *used),
@@ -210,7 +216,7 @@ impl<'a> Account<'a> {
     pub fn claim(&mut self, Request { claim, demand, .. }: &Request) -> bool {
         self.ledger.quota = demand.quota;
         let Some(position) = self.position(&claim.run, claim.job) else { return false };
-        let (hold, tokens) = (self.ledger.holders[position].hold, self.ledger.holders[position].tokens);
+        let Holder { hold, tokens, taken_from, .. } = self.ledger.holders[position];
         let is_granted = match hold {
             // The quota may have been lowered since, or the model may have answered 429.
             Hold::Reserved => {
@@ -222,6 +228,10 @@ impl<'a> Account<'a> {
         };
         if is_granted {
             self.set_hold(position, hold_for(claim));
+            self.ledger.holders[position].taken_from = match hold {
+                Hold::Taken(earlier) if earlier != claim.ticket => Some(earlier),
+                _ => taken_from,
+            };
         } else {
             self.release(position, Some(Used::default()));
         }
@@ -247,7 +257,15 @@ impl<'a> Account<'a> {
             let room = self.room(self.ledger.quota, tokens, highest as u64, |_| true).max(throttled);
             let Some(next) = candidates[level].pop_front_if(|_| room == Room::Now) else { return (granted, room) };
             let Candidate { run, job, hold, source, .. } = next;
-            self.ledger.holders.push(Holder { run, job, hold, since: self.now, heartbeat: 0, tokens });
+            self.ledger.holders.push(Holder {
+                run,
+                job,
+                hold,
+                since: self.now,
+                heartbeat: 0,
+                tokens,
+                taken_from: None,
+            });
             self.ledger.contested_turns += u64::from(!lower.is_empty());
             self.speed_up();
             granted.push(source);
@@ -370,6 +388,26 @@ mod tests {
         let mixed = Vec::from_iter((1001..1100).map(|job| (job, 0)).chain([(381, 2), (382, 2), (383, 2)]));
         let (granted, _) = turns(&mut ledger, 0, demand, &mixed);
         assert_eq!((granted.len(), granted[0], granted[7], granted[15]), (20, 1001, 381, 382));
+    }
+
+    #[test]
+    fn a_try_that_takes_a_slot_over_and_makes_no_call_leaves_it_to_the_first() {
+        let demand = Demand { quota: Quota { slots: Some(1), ..Quota::default() }, tokens: 0 };
+        let late = Request { claim: Claim { ticket: 99, ..claim(1) }, priority: Priority::Normal, demand };
+        for first_ends_early in [false, true] {
+            let mut ledger = Ledger::default();
+            turns(&mut ledger, 0, demand, &[(1, 1)]);
+            assert!(Account::open(&mut ledger, 0).claim(&late));
+            if first_ends_early {
+                finish(&mut ledger, 0, 1, 0);
+            }
+            Account::open(&mut ledger, 0).apply(&Notice::Release(late.claim.clone(), None));
+            if !first_ends_early {
+                assert_eq!(turns(&mut ledger, 0, demand, &[(2, 1)]), (Vec::new(), Room::Unknown));
+                finish(&mut ledger, 0, 1, 0);
+            }
+            assert_eq!(turns(&mut ledger, 0, demand, &[(2, 1)]).0, [2]);
+        }
     }
 
     #[test]
