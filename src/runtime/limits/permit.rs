@@ -138,6 +138,12 @@ impl<'a> Permit<'a> {
             let Some(queued) = applicant.ask(&self.limits[position], self.claim.clone(), self.estimate).await? else {
                 continue;
             };
+            // A share that is reserved for it further on would keep out the very calls whose slots it waits for.
+            if self.limits[position].quota.slots.is_some() {
+                for later in &self.limits[position + 1..] {
+                    applicant.limiter.tell(&later.queue, Notice::Withdraw(self.claim.clone()));
+                }
+            }
             self.limits.truncate(position);
             // If it gave its slot up, it could go back and forth between the two queues for ever.
             for slot in self.limits.extract_if(.., |limit| limit.quota.slots.is_some()) {
