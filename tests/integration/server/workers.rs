@@ -228,6 +228,24 @@ fn a_result_that_comes_during_a_pause_is_kept() {
 }
 
 #[test]
+fn a_parked_call_is_not_made_again_if_its_result_came_during_a_pause() {
+    let sandbox = sandbox();
+    let server = sandbox.serve(&["m.yaml"]);
+    let first = Worker::join(&server.url);
+    start(&server, "twice", "r");
+    let call = first.take();
+    first.leave();
+    wait_until("the call to park", || server.get("/runs/r").is(200)["waitsFor"].is_array());
+    server.post("/runs/r/pause", &json!({})).is(200);
+    // Asking takes the call out of its queue, to start when the run goes on.
+    let second = Worker::join(&server.url);
+    assert_eq!(second.poll(json!({"capacity": 1, "waitMs": 1000}))["calls"], json!([]));
+    second.finish(&call, 2);
+    server.post("/runs/r/resume", &json!({})).is(200);
+    assert_eq!(second.take()["input"], json!({"n": 2}));
+}
+
+#[test]
 fn an_error_is_retried_under_one_key_and_shows_its_traceback() {
     let sandbox = sandbox();
     let server = sandbox.serve(&["m.yaml"]);

@@ -247,7 +247,15 @@ impl TreeState {
     fn close_input(&mut self, path: &Path) -> Option<Envelope> {
         let envelope = self.runs.get_mut(path)?.inbox.finish()?;
         match &envelope.payload {
-            Payload::Message(number, _) => self.batches.writer.dequeue(path, *number),
+            Payload::Message(number, message) => {
+                self.batches.writer.dequeue(path, *number);
+                // A result that a pause has held may follow the message that starts its call again.
+                if let Message::Reply(reply) = message
+                    && let Some(call) = self.remove_call(path, reply.job, Some(reply.turn))
+                {
+                    self.outbox.push(Action::CancelCall(call.cancel));
+                }
+            }
             Payload::CallResult(reply, usage) => {
                 // A result that comes from outside may find the call's own task still waiting for one.
                 if let Some(call) = self.remove_call(path, reply.job, Some(reply.turn))
