@@ -12,6 +12,15 @@ use crate::machine::{definition::agent::Agent, state::path::Path, state::snapsho
 /// Takes the run's id, the step and its record, once that is durable.
 pub type Watcher = Arc<dyn Fn(&Str, u64, &Record) + Send + Sync>;
 
+/// The one invariant that holds only at a tree's owner. A node that has lost its lease reads what another writes, and
+/// commits nothing.
+#[cfg(test)]
+pub const MESSAGES_IN_ORDER: &str = "messages wait in order, each once";
+
+/// Takes the tree's root and the invariant.
+#[cfg(test)]
+pub type InvariantHook = Arc<dyn Fn(&Path, &str) + Send + Sync>;
+
 #[cfg(test)]
 pub type StepHook = Arc<dyn Fn(&Path, &Agent, &Snapshot) + Send + Sync>;
 
@@ -38,7 +47,7 @@ pub struct Settings {
     pub watcher: Option<Watcher>,
     /// If set, each change to a tree is followed by a check of its invariants, and this hears of those that fail.
     #[cfg(test)]
-    pub on_broken_invariant: Option<Arc<dyn Fn(String) + Send + Sync>>,
+    pub on_broken_invariant: Option<InvariantHook>,
     /// If set, a run's actor calls this after each step, before the step is recorded.
     #[cfg(test)]
     pub on_step: Option<StepHook>,

@@ -11,7 +11,8 @@ use super::world::World;
 use crate::coordinator::{Coordinator, Owner};
 use crate::machine::data::duration::Millis;
 use crate::machine::definition::registry::{Definition, Registry};
-use crate::runtime::settings::Settings;
+use crate::machine::state::path::Path;
+use crate::runtime::settings::{MESSAGES_IN_ORDER, Settings};
 use crate::runtime::startup;
 use crate::store::Store;
 use crate::store::simulated::Database;
@@ -75,12 +76,18 @@ impl Nodes {
             None => faults.clone(),
         };
         let [for_clock, for_invariants, for_steps] = [(); 3].map(|()| world.clone());
+        let leases = connection.clone();
+        let on_broken_invariant = move |root: &Path, invariant: &str| {
+            let is_deposed = leases.as_ref().is_some_and(|leases| !leases.has_lease(root.uid()));
+            let is_excused = is_deposed && invariant == MESSAGES_IN_ORDER;
+            for_invariants.expect(is_excused, || format!("it must hold that {invariant}"));
+        };
         let settings = Settings {
             recover,
             hibernate_after: Duration::from_millis(world.pick(&[0, 10, 30_000])),
             max_awake: world.pick(&[0, 2, 4096]),
             clock: Arc::new(move || origin + for_clock.elapsed().as_millis() as Millis),
-            on_broken_invariant: Some(Arc::new(move |why| for_invariants.expect(false, || why))),
+            on_broken_invariant: Some(Arc::new(on_broken_invariant)),
             on_step: Some(Arc::new(move |run, agent, snapshot| for_steps.after_step(run, agent, snapshot))),
             worker_timeout: super::workers::TIMEOUT,
             max_lost_workers: u32::MAX,

@@ -81,7 +81,7 @@ impl Tree {
         #[cfg(test)]
         if let Some(report) = &self.shared.settings.on_broken_invariant {
             for invariant in state.broken_invariants() {
-                report(format!("it must hold that {invariant}"));
+                report(&self.root, invariant);
             }
         }
         drop(state);

@@ -2,6 +2,7 @@
 
 use super::{Phase, TreeState};
 use crate::machine::state::path::Path;
+use crate::runtime::settings::MESSAGES_IN_ORDER;
 use crate::runtime::tree::awake::{Activity, AwakeRun};
 
 impl TreeState {
@@ -21,7 +22,7 @@ impl TreeState {
             ("a run waits only for a turn that another has", self.runs.iter().all(is_served)),
             ("the count of calls is right", self.in_flight == calls),
             ("a run with input is running", all(&|run| is_running(run) || run.inbox.is_drained())),
-            ("messages wait in order, each once", all(&|run| run.inbox.message_numbers().is_sorted_by(|a, b| a < b))),
+            (MESSAGES_IN_ORDER, all(&|run| run.inbox.message_numbers().is_sorted_by(|a, b| a < b))),
             (
                 "an idle run has no call, and nothing that is not durable",
                 all(&|run| !is_idle(run) || (run.calls.is_empty() && self.batches.is_durable(run.last_batch))),
