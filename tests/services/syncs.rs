@@ -76,7 +76,7 @@ fn the_log_of_a_killed_process_is_synced_before_anything_builds_on_it() {
     let sandbox = Sandbox::with_store("sled");
     sandbox.write("m.yaml", LOOP);
     let server = sandbox.serve(&["m.yaml"]);
-    server.post("/runs", &serde_json::json!({"id": "a", "input": "the-input"})).is(201);
+    server.post("/runs", &serde_json::json!({"id": "a", "input": "the-input"})).is(202);
     server.process.kill();
     let calls = trace(&sandbox, &["send", "a", "NOTE", "--data", r#"{"text": "the-event"}"#]);
     assert_synced_before(&calls, "/sled/wal.", "the-input", |call| call.contains("the-event"));
