@@ -75,7 +75,8 @@ class Client:
     ) -> "Run[Any]":
         """Starts a run, and returns once that is durable. If the `id` exists with this agent and input, gives that run.
 
-        Given a graph, the run's output has its Python type. Given a name, it is JSON data.
+        Given a graph, the run's output has its Python type. Given a name, it is JSON data. With no `priority`, the run
+        has its agent's.
         """
         return Run(self, network().run(self._client.run(agent, input, id=id, labels=labels, priority=priority)))
 
