@@ -204,6 +204,15 @@ fn every_promise_holds_through_faults() {
     }
 }
 
+/// A wide search found each of these to break a promise. They are too rare for the usual range.
+#[test]
+fn rare_orders_of_events_keep_the_promises() {
+    let (stolen_slot, stalled_queues, result_in_pause, early_retry) = (2788, 15742, 19027, 24676);
+    for seed in [stolen_slot, stalled_queues, result_in_pause, early_retry] {
+        search(seed..seed + 1, |seed| drop(simulate(seed, false)));
+    }
+}
+
 #[test]
 fn a_seed_repeats_exactly() {
     for seed in 0..15 {

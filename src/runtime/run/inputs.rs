@@ -1,5 +1,7 @@
 //! The loop of a run's actor: what it does with each kind of input.
 
+use std::time::Duration;
+
 use super::loaded::{LoadedRun, Surroundings};
 use super::runner::Runner;
 use super::time_slice::{self, TimeSlice};
@@ -11,10 +13,13 @@ use crate::machine::data::failure::{Failure, code};
 use crate::machine::data::usage::Usage;
 use crate::machine::state::protocol::{Input, Message, Reply, Start};
 use crate::machine::state::queue::WHOLE_RUN;
-use crate::runtime::command::Answer;
+use crate::runtime::command::{Answer, Command};
 use crate::runtime::error::TreeError;
 use crate::runtime::tree::inbox::Payload;
 use crate::runtime::tree::state::Next;
+
+/// How long a postponed retry leaves the run's children to themselves.
+const RETRY_PAUSE: Duration = Duration::from_millis(1);
 
 /// Takes input until the run has none left, or has passed its turn on. An error aborts the tree.
 pub async fn take_all(runner: &mut Runner) -> Result<(), TreeError> {
@@ -41,6 +46,10 @@ pub async fn take_all(runner: &mut Runner) -> Result<(), TreeError> {
             }
             Next::Take(Payload::NoRoom { job, turn, queued }) => admission::queue_call(runner, job, turn, queued)?,
             Next::Take(Payload::Message(_, message)) => take_message(runner, message).await?,
+            Next::Take(Payload::Command(Command::Retry | Command::RetryWith(_))) if postpone_retry(runner) => {
+                Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
+                slice.end();
+            }
             Next::Take(Payload::Command(command)) => {
                 let answer = commands::execute(runner, command).await;
                 runner.finish(answer);
@@ -61,6 +70,12 @@ pub async fn take_all(runner: &mut Runner) -> Result<(), TreeError> {
             slice = TimeSlice::begin();
         }
     }
+}
+
+/// A run that fails cancels its children. Retried before it has heard the last of them, it would take their ends for news.
+fn postpone_retry(runner: &Runner) -> bool {
+    runner.run().is_some_and(|run| run.ending() == Some(Ending::Failed))
+        && runner.tree.update(|state| state.postpone_until_settled(&runner.path))
 }
 
 async fn take_message(runner: &mut Runner, message: Message) -> Result<(), TreeError> {

@@ -23,6 +23,10 @@ impl TimeSlice {
         Self { began: Instant::now(), inputs: 0 }
     }
 
+    pub fn end(&mut self) {
+        self.inputs = INPUTS;
+    }
+
     /// Counts one input, and says whether the slice is over.
     pub fn spend(&mut self) -> bool {
         self.inputs += 1;

@@ -114,6 +114,17 @@ impl RunInbox {
         }
     }
 
+    /// Puts the current envelope behind all the others.
+    pub fn postpone(&mut self) {
+        if let Some(current) = self.current.take() {
+            self.push(current);
+        }
+    }
+
+    pub fn has_message(&self) -> bool {
+        self.queue.iter().any(|envelope| matches!(envelope.payload, Payload::Message(..)))
+    }
+
     /// Sets aside the messages at the front other than a cancel, so that what is behind them gets through.
     pub fn set_aside(&mut self) {
         let is_held = |envelope: &mut Envelope| {

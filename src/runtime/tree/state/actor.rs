@@ -80,6 +80,19 @@ impl TreeState {
         self.runs.get(path).is_some_and(|run| run.inbox.is_starting() && run.inbox.has_cancel_message())
     }
 
+    /// Postpones the run's current input if its descendants are still taking steps, or it has yet to hear from them.
+    pub fn postpone_until_settled(&mut self, path: &Path) -> bool {
+        let is_stepping = |(other, run): (&Path, &AwakeRun)| {
+            matches!(run.activity, Activity::Ready | Activity::Running) && other != path && other.is_within(path)
+        };
+        let has_stepping = self.runs.iter().any(is_stepping);
+        let Some(run) = self.runs.get_mut(path).filter(|run| has_stepping || run.inbox.has_message()) else {
+            return false;
+        };
+        run.inbox.postpone();
+        true
+    }
+
     /// Gives something that ends when the run has a pause or a cancel to take.
     pub fn watch_for_stop(&mut self, path: &Path) -> oneshot::Receiver<()> {
         let (watcher, stopped) = oneshot::channel();
