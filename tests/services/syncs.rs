@@ -70,7 +70,7 @@ fn each_step_is_synced_before_its_call_starts() {
     }
 }
 
-/// A kill may fall between a write and its sync.
+/// Its last sync may have failed, and only a second write makes Linux try again.
 #[test]
 fn the_log_of_a_killed_process_is_synced_before_anything_builds_on_it() {
     let sandbox = Sandbox::with_store("sled");
@@ -79,7 +79,8 @@ fn the_log_of_a_killed_process_is_synced_before_anything_builds_on_it() {
     server.post("/runs", &serde_json::json!({"id": "a", "input": "the-input"})).is(202);
     server.process.kill();
     let calls = trace(&sandbox, &["send", "a", "NOTE", "--data", r#"{"text": "the-event"}"#]);
-    assert_synced_before(&calls, "/sled/wal.", "the-input", |call| call.contains("the-event"));
+    let builds_on_it = |call: &str| call.contains(" pwrite64(") && call.contains("the-event");
+    assert_synced_before(&calls, "/sled/wal.", "the-input", builds_on_it);
 }
 
 #[test]
