@@ -54,6 +54,8 @@ scenario("forms have real controls, and an error finds its field", async ({ serv
   await open("agents?name=refund");
   await page.getByRole("row", { name: "approved-only never" }).getByText("memo != '<b>'").waitFor();
   await open("agents?name=order");
+  // The last agent's page has the same button.
+  await page.locator('[data-key="agent-order"][aria-current="true"]').waitFor();
   await button("Start it").click();
   const postcode = page.getByRole("group", { name: "Address" }).getByLabel("Postcode");
   await fails(/^Colour is needed/, page.getByLabel("Colour"));
